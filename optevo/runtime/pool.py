@@ -1,0 +1,49 @@
+"""Where jobs run: the interface that the search and the funnel see, and its in-process form."""
+
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+Job = Callable[[], Any]
+"""A picklable function of no arguments, whose result depends on nothing but the job."""
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Stands for the result of a job that killed or hung every worker it was given to."""
+
+    reason: str
+
+
+class Pool(Protocol):
+    """Runs jobs, roughly in the order given, and hands their results back as they finish."""
+
+    @property
+    def size(self) -> int:
+        """How many jobs can run at once just now."""
+
+    def submit(self, key: Hashable, job: Job) -> None:
+        """Queue `job` without waiting. Its result comes back under `key`."""
+
+    def collect(self) -> list[tuple[Any, Any]]:
+        """Wait briefly, and return the `(key, result)` pairs that are new, which may be none.
+
+        An exception that a job raised is raised here.
+        """
+
+
+class LocalPool:
+    """Runs one job in this process each time it is asked for results."""
+
+    size = 1
+
+    def __init__(self) -> None:
+        self._queue: deque[tuple[Hashable, Job]] = deque()
+
+    def submit(self, key: Hashable, job: Job) -> None:
+        self._queue.append((key, job))
+
+    def collect(self) -> list[tuple[Any, Any]]:
+        key, job = self._queue.popleft()
+        return [(key, job())]
