@@ -1,0 +1,78 @@
+"""A training problem: a model, its data and how long to train it."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+Tree = Any
+"""A JAX pytree of arrays."""
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A problem on which optimizers are trained and scored.
+
+    `loss` and `metric` take `(parameters, batch)` and give the mean over the batch. Each also
+    receives whichever of these keyword parameters it declares:
+
+    - `key`: a fresh random key, for dropout or augmentation;
+    - `training`: a Python bool, true in training and false in evaluation;
+    - `state`: what `init_state` made, such as batch-norm statistics. A `loss` that takes it
+      returns `(loss, new_state)`.
+
+    Attributes:
+        name: What tables call the task.
+        init: Makes the parameters from a random key. Their leaves are floating-point arrays.
+        loss: What training lowers and validation reports.
+        train: Arrays with examples along the first axis, or whatever `make_batch` reads.
+        validation: Arrays with examples along the first axis. Search and tuning score on these.
+        steps: The number of updates.
+        batch_size: Examples in a batch, drawn with replacement. A batch as large as `train`
+            is all of `train`.
+        test: Like `validation`, and read only for a funnel's final table.
+        metric: A second figure to report, such as accuracy.
+        schedule: The name of a schedule, or a function from the number of updates already made
+            to a factor on the peak learning rate.
+        init_state: Makes the model state from a random key.
+        make_batch: Takes `(train, key, batch_size)` and draws a batch in place of the default.
+        larger: Larger versions of this task, smallest first, which are its funnel.
+    """
+
+    name: str
+    init: Callable[[Any], Tree]
+    loss: Callable[..., Any]
+    train: Tree
+    validation: Tree
+    steps: int = 300
+    batch_size: int = 64
+    _: KW_ONLY
+    test: Tree = None
+    metric: Callable[..., Any] | None = None
+    schedule: str | Callable[[Any], Any] = "cosine"
+    init_state: Callable[[Any], Tree] | None = None
+    make_batch: Callable[[Tree, Any, int], Tree] | None = None
+    larger: Sequence["Task"] = ()
+
+    def __repr__(self) -> str:
+        return f"Task({self.name!r}, steps={self.steps}, batch_size={self.batch_size})"
+
+    def loss_and_state(
+        self, parameters: Tree, state: Tree, batch: Tree, key: Any, *, training: bool
+    ) -> tuple[Any, Tree]:
+        """Call `loss` in whichever of its forms it was written."""
+        extras = _declared(self.loss, state=state, key=key, training=training)
+        result = self.loss(parameters, batch, **extras)
+        return result if "state" in extras else (result, state)
+
+    def measure(self, parameters: Tree, state: Tree, batch: Tree, key: Any) -> Any:
+        """The metric on one batch, or NaN for a task without one."""
+        if self.metric is None:
+            return float("nan")
+        extras = _declared(self.metric, state=state, key=key, training=False)
+        return self.metric(parameters, batch, **extras)
+
+
+def _declared(function: Callable[..., Any], **offered: Any) -> dict[str, Any]:
+    after_batch = list(inspect.signature(function).parameters)[2:]
+    return {name: value for name, value in offered.items() if name in after_batch}
