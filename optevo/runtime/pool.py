@@ -8,6 +8,18 @@ from typing import Any, Protocol
 Job = Callable[[], Any]
 """A picklable function of no arguments, whose result depends on nothing but the job."""
 
+_shared: dict[str, bytes] = {}
+
+
+def shared(name: str) -> bytes:
+    """Inside a job, the payload that was given to `Pool.share` under `name`."""
+    return _shared[name]
+
+
+def receive(name: str, payload: bytes) -> None:
+    """Let the jobs that run in this process read `payload`."""
+    _shared[name] = payload
+
 
 @dataclass(frozen=True)
 class Lost:
@@ -21,7 +33,10 @@ class Pool(Protocol):
 
     @property
     def size(self) -> int:
-        """How many jobs can run at once just now."""
+        """How many jobs can run at once just now. At least 1, even while a worker is replaced."""
+
+    def share(self, name: str, payload: bytes) -> None:
+        """Let later jobs read `payload` as `shared(name)`. It travels to each node once."""
 
     def submit(self, key: Hashable, job: Job) -> None:
         """Queue `job` without waiting. Its result comes back under `key`."""
@@ -41,9 +56,14 @@ class LocalPool:
     def __init__(self) -> None:
         self._queue: deque[tuple[Hashable, Job]] = deque()
 
+    def share(self, name: str, payload: bytes) -> None:
+        receive(name, payload)
+
     def submit(self, key: Hashable, job: Job) -> None:
         self._queue.append((key, job))
 
     def collect(self) -> list[tuple[Any, Any]]:
+        if not self._queue:
+            return []
         key, job = self._queue.popleft()
         return [(key, job())]

@@ -1,0 +1,307 @@
+"""Ray actors as a `Crew`, on a private local Ray or on an existing cluster.
+
+Run as a program, this module is the head of the private Ray.
+"""
+
+import logging
+import math
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import _raylet, cloudpickle
+from ray._private import ray_constants
+from ray._private import worker as ray_worker
+from ray.exceptions import (
+    ActorDiedError,
+    AuthenticationError,
+    OutOfMemoryError,
+    RayActorError,
+    RayError,
+)
+
+from optevo.errors import InputError
+from optevo.runtime.cores import ONE_THREAD, pin
+from optevo.runtime.dispatch import Died, Raised, Reply, Returned
+from optevo.runtime.environment import environment
+from optevo.runtime.keeper import kept
+from optevo.runtime.needs import Needs
+from optevo.runtime.pool import Job, receive
+
+OBJECT_STORE_BYTES = 200 * 2**20
+"""For the private Ray. What does not fit goes to its temp folder."""
+READY = "optevo: Ray is at "
+
+PRIVATE = {
+    # Despite its name, this keeps Ray on loopback on every platform.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_AUTH_MODE": "token",
+    # A pinned worker cannot move away from another program, so it must not yield to it either.
+    "RAY_worker_niceness": "0",
+    # Nothing reads these, and they take time from the workers.
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_enable_metrics_collection": "0",
+}
+
+
+class Worker:
+    """The actor. It lives long, so that what its jobs have compiled stays cached."""
+
+    def __init__(self, cores: int, gpus: float, home: str | None) -> None:
+        if home:
+            os.environ["HOME"] = home
+        if not gpus:
+            os.environ["JAX_PLATFORMS"] = "cpu"
+        elif gpus < 1:
+            os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        pin(cores)
+
+    def receive(self, name: str, payload: bytes) -> None:
+        receive(name, payload)
+
+    def run(self, job: Job) -> Reply:
+        start = time.perf_counter()
+        try:
+            return Returned(job(), time.perf_counter() - start)
+        except Exception as error:
+            return Raised(_portable(error))
+
+
+def _portable(error: Exception) -> Exception:
+    """The error with its traceback as a note, or a stand-in if it would not survive pickling."""
+    note = f"In a worker:\n{''.join(traceback.format_exception(error))}"
+    try:
+        cloudpickle.loads(cloudpickle.dumps(error))  # type: ignore[no-untyped-call]
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    error.add_note(note)
+    return error
+
+
+class RayCrew:
+    """Keeps one actor for each GPU share that `places` lists."""
+
+    def __init__(
+        self, places: Callable[[], list[float]], cpus: float, home: str | None, **options: Any
+    ) -> None:
+        self._places = places
+        self._cores = math.ceil(cpus)
+        self._home = home
+        self._actor: Any = ray.remote(Worker)
+        self._options = {"enable_task_events": False, **options}
+        self._shares: dict[Any, float] = {}
+        self._calls: dict[Any, Any] = {}
+        self._payloads: dict[str, Any] = {}
+
+    def hire(self) -> list[Hashable]:
+        places = self._places()
+        vacant = Counter(places) - Counter(self._shares.values())
+        room = max(0, len(places) - len(self._shares))
+        return [self._start(share) for share in list(vacant.elements())[:room]]
+
+    def _start(self, gpus: float) -> Any:
+        actor = self._actor.options(num_gpus=gpus, **self._options)
+        worker = actor.remote(self._cores, gpus, self._home)
+        self._shares[worker] = gpus
+        for name, payload in self._payloads.items():
+            worker.receive.remote(name, payload)
+        return worker
+
+    def dismiss(self, worker: Any) -> None:
+        ray.kill(worker)
+        del self._shares[worker]
+        self._calls = {call: to for call, to in self._calls.items() if to is not worker}
+
+    def dismiss_all(self) -> None:
+        for worker in list(self._shares):
+            self.dismiss(worker)
+
+    def send(self, worker: Any, job: Job) -> Any:
+        call = worker.run.remote(job)
+        self._calls[call] = worker
+        return call
+
+    def withdraw(self, call: Any) -> None:
+        ray.cancel(call, recursive=False)
+
+    def wait(self, seconds: float) -> list[tuple[Hashable, Reply]]:
+        done, rest = ray.wait(list(self._calls), timeout=seconds)
+        if done and rest:
+            done += ray.wait(rest, num_returns=len(rest), timeout=0)[0]
+        replies: list[tuple[Hashable, Reply]] = [(call, _reply(call)) for call in done]
+        for call in done:
+            del self._calls[call]
+        return replies
+
+    def share(self, name: str, payload: bytes) -> None:
+        self._payloads[name] = ray.put(payload)
+        for worker in self._shares:
+            worker.receive.remote(name, self._payloads[name])
+
+
+def _reply(call: Any) -> Reply:
+    try:
+        reply: Reply = ray.get(call)
+    except OutOfMemoryError:
+        return Died("its node ran out of memory")
+    except ActorDiedError as error:
+        # A worker that cannot start says why on the last line. Other deaths get a page of guesses.
+        said = str(error).strip().splitlines()[-1].strip()
+        return Died(said if error.actor_init_failed else "the worker's process or node died")
+    except RayActorError:
+        return Died("the worker could not be reached")
+    except RayError as error:
+        return Raised(error)
+    return reply
+
+
+@contextmanager
+def private_crew(workers: int | None, needs: Needs, cores: int) -> Iterator[RayCrew]:
+    """Workers on a Ray of their own, which has a fresh token and stays on loopback."""
+    if ray.is_initialized():
+        raise InputError(
+            "this process is already connected to Ray; use the address 'auto' to run there, "
+            "or call ray.shutdown() first"
+        )
+    count = workers or max(1, int(cores / needs.cpus))
+    settings = {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    # The user's own Ray settings are meant for some other Ray, and could open this one up.
+    ambient = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    variables = {**ambient, **settings, **ONE_THREAD, "PYTHONPATH": path}
+    with (
+        kept([sys.executable, "-m", __name__, str(count)], variables) as head,
+        _connected(_await_address(head), {**ambient, **settings}, ENABLE_RAY_CLUSTER=False),
+    ):
+        gpus = ray.cluster_resources().get("GPU", 0)
+        places = Needs(1, needs.gpus).fit(count, gpus)
+        if len(places) < (workers or 1):
+            raise InputError(
+                f"{workers or 1} worker(s) with gpus = {needs.gpus} do not fit on the "
+                f"{gpus:g} GPU(s) of this machine"
+            )
+        yield RayCrew(lambda: places, needs.cpus, str(Path.home()), num_cpus=1)
+
+
+def _await_address(head: subprocess.Popen[str]) -> str:
+    output = []
+    for line in head.stdout or ():
+        if line.startswith(READY):
+            return line.removeprefix(READY).strip()
+        output.append(line)
+    raise RuntimeError(f"Ray did not start:\n{''.join(output)}")
+
+
+def _serve(cpus: int, folder: Path) -> None:
+    """Be the head of a private Ray until killed."""
+    # Unless it finds this file, Ray asks the cloud metadata addresses where it is running.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ["HOME"] = str(folder)
+    # Nobody reads the pipe after the address, so Ray's processes must not inherit it and fill it.
+    pipe = os.fdopen(os.dup(1), "w", buffering=1)
+    with (folder / "head.log").open("w") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    sys.stderr = pipe
+    ray.init(
+        address="local",
+        num_cpus=cpus,
+        object_store_memory=OBJECT_STORE_BYTES,
+        include_dashboard=False,
+        log_to_driver=False,
+        logging_level=logging.ERROR,
+        _temp_dir=str(folder),
+    )
+    print(f"\n{READY}{ray.get_runtime_context().gcs_address}", file=pipe)
+    threading.Event().wait()
+
+
+@contextmanager
+def cluster_crew(workers: int | None, needs: Needs, address: str) -> Iterator[RayCrew]:
+    """Workers on an existing cluster: as many as fit at any time, or else `workers` at most."""
+
+    def places() -> list[float]:
+        listed = ray.nodes()  # type: ignore[no-untyped-call]
+        nodes = [node["Resources"] for node in listed if node["Alive"]]
+        fitting = [s for node in nodes for s in needs.fit(node.get("CPU", 0), node.get("GPU", 0))]
+        # Workers that do not fit yet wait in Ray's queue, where an autoscaler sees them.
+        count = workers or max(1, len(fitting))
+        return [*sorted(fitting, reverse=True), *[needs.gpus or 0.0] * count][:count]
+
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            _join(stack, address)
+        elif address != "auto":
+            raise InputError(f"this process is already connected to Ray; use 'auto', not {address}")
+        threads = {"env_vars": ONE_THREAD}
+        crew = RayCrew(places, needs.cpus, None, num_cpus=needs.cpus, runtime_env=threads)
+        stack.callback(crew.dismiss_all)
+        yield crew
+
+
+def _join(stack: ExitStack, address: str) -> None:
+    impatient = {"RAY_py_gcs_connect_timeout_s": "5", **os.environ}
+    try:
+        stack.enter_context(_connected(address, impatient, NUM_REDIS_GET_RETRIES=1))
+    except AuthenticationError as error:
+        raise InputError(
+            f"the Ray cluster at {address} needs its token: "
+            "set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN as on its head node"
+        ) from error
+    except (ConnectionError, RuntimeError, RayError) as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(f"cannot join a Ray cluster at {address}: {cause}") from error
+
+
+@contextmanager
+def _connected(address: str, variables: Mapping[str, str], **constants: Any) -> Iterator[None]:
+    """Connect this process under other settings than Ray may have read when it was imported."""
+    overrides = [
+        *((ray_constants, name, value) for name, value in constants.items()),
+        # Under `uv run` Ray would upload the working folder and build an environment per worker.
+        (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        # Ray has no option that stops it printing a page to stdout for each worker that dies.
+        (ray_worker, "print_to_stdstream", lambda *_, **__: None),
+    ]
+    with ExitStack() as stack:
+        stack.callback(_reread_settings)
+        for module, name, value in overrides:
+            stack.callback(setattr, module, name, getattr(module, name))
+            setattr(module, name, value)
+        stack.callback(_keeping_sigterm, ray.shutdown)
+        with environment(variables):
+            _reread_settings()
+            _keeping_sigterm(ray.init, address, log_to_driver=False, logging_level=logging.ERROR)
+        yield
+
+
+def _reread_settings() -> None:
+    _raylet.Config.initialize("")  # type: ignore[attr-defined]
+    _raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]
+
+
+def _keeping_sigterm(function: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    """Call into Ray, which takes over SIGTERM, and give the signal back to its owner."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        function(*args, **kwargs)
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), Path(sys.argv[2]))
