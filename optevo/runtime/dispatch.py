@@ -57,7 +57,7 @@ class Crew(Protocol):
         """Start as many more workers as there should be. Calls to them wait until they are up."""
 
     def dismiss(self, worker: Any) -> None:
-        """End a worker. No more replies come from it."""
+        """End a worker, whatever it is doing."""
 
     def send(self, worker: Any, job: Job) -> Hashable:
         """Queue a job on a worker, and return a name for this call."""
@@ -145,7 +145,7 @@ class Dispatcher:
         self._take_back()
         self._feed()
         for call, reply in self._crew.wait(WAIT):
-            if worker := self._callee.get(call):
+            if worker := self._callee.get(call):  # Unless it was dismissed meanwhile.
                 self._hear(worker, call, reply)
         overdue = self._clock() - self._timeout
         for worker in [w for w in self._ready if w.calls and w.busy_since < overdue]:

@@ -15,13 +15,16 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import ray
 from ray import _raylet, cloudpickle
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 from ray._private import worker as ray_worker
 from ray.exceptions import (
     ActorDiedError,
@@ -55,6 +58,8 @@ PRIVATE = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_enable_metrics_collection": "0",
 }
+IMPATIENT = {"RAY_gcs_rpc_server_connect_timeout_s": "2", "RAY_py_gcs_connect_timeout_s": "3"}
+"""Ray waits twice for the first and once for the second before it gives up on a silent address."""
 
 
 class Worker:
@@ -103,7 +108,7 @@ class RayCrew:
         self._actor: Any = ray.remote(Worker)
         self._options = {"enable_task_events": False, **options}
         self._shares: dict[Any, float] = {}
-        self._calls: dict[Any, Any] = {}
+        self._done: SimpleQueue[tuple[Hashable, Future[Reply]]] = SimpleQueue()
         self._payloads: dict[str, Any] = {}
 
     def hire(self) -> list[Hashable]:
@@ -123,7 +128,6 @@ class RayCrew:
     def dismiss(self, worker: Any) -> None:
         ray.kill(worker)
         del self._shares[worker]
-        self._calls = {call: to for call, to in self._calls.items() if to is not worker}
 
     def dismiss_all(self) -> None:
         for worker in list(self._shares):
@@ -131,20 +135,20 @@ class RayCrew:
 
     def send(self, worker: Any, job: Job) -> Any:
         call = worker.run.remote(job)
-        self._calls[call] = worker
+        call.future().add_done_callback(lambda future: self._done.put((call, future)))
         return call
 
     def withdraw(self, call: Any) -> None:
         ray.cancel(call, recursive=False)
 
     def wait(self, seconds: float) -> list[tuple[Hashable, Reply]]:
-        done, rest = ray.wait(list(self._calls), timeout=seconds)
-        if done and rest:
-            done += ray.wait(rest, num_returns=len(rest), timeout=0)[0]
-        replies: list[tuple[Hashable, Reply]] = [(call, _reply(call)) for call in done]
-        for call in done:
-            del self._calls[call]
-        return replies
+        # Not `ray.wait`, which garbles an exception that a signal handler raises meanwhile.
+        try:
+            done = [self._done.get(timeout=seconds)]
+        except Empty:
+            return []
+        done += [self._done.get() for _ in range(self._done.qsize())]
+        return [(call, _reply(future)) for call, future in done]
 
     def share(self, name: str, payload: bytes) -> None:
         self._payloads[name] = ray.put(payload)
@@ -152,9 +156,9 @@ class RayCrew:
             worker.receive.remote(name, self._payloads[name])
 
 
-def _reply(call: Any) -> Reply:
+def _reply(future: Future[Reply]) -> Reply:
     try:
-        reply: Reply = ray.get(call)
+        return future.result()
     except OutOfMemoryError:
         return Died("its node ran out of memory")
     except ActorDiedError as error:
@@ -165,7 +169,6 @@ def _reply(call: Any) -> Reply:
         return Died("the worker could not be reached")
     except RayError as error:
         return Raised(error)
-    return reply
 
 
 @contextmanager
@@ -184,7 +187,7 @@ def private_crew(workers: int | None, needs: Needs, cores: int) -> Iterator[RayC
     variables = {**ambient, **settings, **ONE_THREAD, "PYTHONPATH": path}
     with (
         kept([sys.executable, "-m", __name__, str(count)], variables) as head,
-        _connected(_await_address(head), {**ambient, **settings}, ENABLE_RAY_CLUSTER=False),
+        _connected(_await_address(head), {**ambient, **settings}),
     ):
         gpus = ray.cluster_resources().get("GPU", 0)
         places = Needs(1, needs.gpus).fit(count, gpus)
@@ -253,24 +256,33 @@ def cluster_crew(workers: int | None, needs: Needs, address: str) -> Iterator[Ra
 
 
 def _join(stack: ExitStack, address: str) -> None:
-    impatient = {"RAY_py_gcs_connect_timeout_s": "5", **os.environ}
+    find_node = partial(services.get_node_to_connect_for_driver, timeout_seconds=5)
+    once = (ray_constants, "NUM_REDIS_GET_RETRIES", 1)
+    briefly = (services, "get_node_to_connect_for_driver", find_node)
     try:
-        stack.enter_context(_connected(address, impatient, NUM_REDIS_GET_RETRIES=1))
+        stack.enter_context(_connected(address, {**IMPATIENT, **os.environ}, once, briefly))
     except AuthenticationError as error:
         raise InputError(
-            f"the Ray cluster at {address} needs its token: "
-            "set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN as on its head node"
+            f"the Ray cluster at {address} needs its token: set RAY_AUTH_MODE and RAY_AUTH_TOKEN "
+            "as on its head node"
         ) from error
     except (ConnectionError, RuntimeError, RayError) as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise InputError(f"cannot join a Ray cluster at {address}: {cause}") from error
+        cause = str(error.__cause__ or error).split(". ")[0].strip().rstrip(".")
+        raise InputError(
+            f"cannot join a Ray cluster at {address}: {cause}. Run on one of its nodes, and give "
+            "the address that `ray start --head` printed, not the dashboard's"
+        ) from error
 
 
 @contextmanager
-def _connected(address: str, variables: Mapping[str, str], **constants: Any) -> Iterator[None]:
+def _connected(
+    address: str, variables: Mapping[str, str], *extra: tuple[Any, str, Any]
+) -> Iterator[None]:
     """Connect this process under other settings than Ray may have read when it was imported."""
     overrides = [
-        *((ray_constants, name, value) for name, value in constants.items()),
+        *extra,
+        # Or Ray swaps a loopback address for the outward one, found by routing to a public host.
+        (ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Under `uv run` Ray would upload the working folder and build an environment per worker.
         (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         # Ray has no option that stops it printing a page to stdout for each worker that dies.

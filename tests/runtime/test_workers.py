@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -58,7 +59,7 @@ class TestOnePool:
     @pytest.fixture(scope="class")
     @staticmethod
     def pool():
-        with open_pool(2, gpus=0, job_timeout=3) as pool:
+        with open_pool(2, gpus=0, job_timeout=2) as pool:
             yield pool
 
     def test_workers_are_long_lived_processes(self, pool):
@@ -81,7 +82,10 @@ class TestOnePool:
     def test_ray_turns_away_a_caller_without_the_token(self, pool):
         address = sys.modules["ray"].get_runtime_context().gcs_address
         code = f"import optevo.runtime.workers as w; w.open_pool(1, {address!r}).__enter__()"
-        environment = {**os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        environment = {
+            **os.environ,
+            "RAY_AUTH_MODE": "disabled",
+        }
         done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
         assert b"needs its token" in done.stderr
 
@@ -166,6 +170,13 @@ def test_a_signal_leaves_nothing_behind(number):
         os.killpg(driver.pid, number)
         output = first + driver.stdout.read()
     assert output == ("False\ninterrupted\n" if number == signal.SIGINT else "False\n")
-    _, alive = psutil.wait_procs(started, timeout=10)
-    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+    keeper, *others = started
+    # An orphaned keeper stays a zombie where the first process of the machine reaps nothing.
+    with suppress(psutil.NoSuchProcess):
+        for _ in range(600):
+            if keeper.status() == psutil.STATUS_ZOMBIE:
+                break
+            time.sleep(0.05)
+        assert keeper.status() == psutil.STATUS_ZOMBIE
+    assert not [process for process in others if process.is_running()]
     assert not folder.exists()
