@@ -1,0 +1,1 @@
+"""The language of update rules. Only `traced`, `interpreter` and `transformation` import JAX."""

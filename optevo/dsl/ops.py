@@ -1,0 +1,199 @@
+"""The table of ops, from which the parser, the engines, the algebra and the exports all derive.
+
+A primitive op has a `kernel`, whose first argument is an array library. Any other op has a
+`definition` in the language itself, and so needs no code anywhere else.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, Flag, auto
+from typing import Any
+
+from optevo.dsl import kernels
+from optevo.dsl.shapes import Shape, matrix_view
+
+
+class Scope(Enum):
+    """What a kernel is given. Beyond `ELEMENT`, operands are broadcast to the weights' shape."""
+
+    ELEMENT = auto()
+    """Arrays of any shape."""
+    TENSOR = auto()
+    """One weight tensor's part of each operand."""
+    GLOBAL = auto()
+    """The same, and the results for all tensors are summed."""
+
+
+class Fact(Flag):
+    """What the fingerprint and the algebra may assume of a primitive."""
+
+    NONE = 0
+    COMMUTATIVE = auto()
+    IDEMPOTENT = auto()
+    """f(x, x) is x."""
+    ODD = auto()
+    EVEN = auto()
+    LINEAR = auto()
+    NONNEGATIVE = auto()
+    PARTIAL = auto()
+    """Finite operands can give NaN or infinity other than by overflow."""
+    LAYOUT = auto()
+    """The result depends on the tensor's shape and not on the operand's values."""
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """One operation of the language.
+
+    Attributes:
+        parameters: One letter for each operand.
+        symbolic: The SymPy form, given the `sympy` module and real operands. A primitive without
+            one is an opaque function to the algebra.
+        result: The result's shape, where it is not what the operands broadcast to.
+        requires: The shapes that certain parameters must have.
+        cost: Rough time on a CPU for each weight, in additions.
+    """
+
+    name: str
+    parameters: str
+    summary: str
+    kernel: Callable[..., Any] | None = None
+    definition: str | None = None
+    symbolic: Callable[..., Any] | None = None
+    facts: Fact = Fact.NONE
+    scope: Scope = Scope.ELEMENT
+    result: Shape | None = None
+    requires: tuple[tuple[str, Shape], ...] = ()
+    aliases: tuple[str, ...] = ()
+    symbol: str | None = None
+    cost: float = 1.0
+
+    @property
+    def arity(self) -> int:
+        return len(self.parameters)
+
+
+def _defined(name: str, parameters: str, definition: str, **rest: Any) -> Op:
+    return Op(name, parameters, rest.pop("summary", definition), definition=definition, **rest)
+
+
+def _function(name: str, summary: str, facts: Fact, cost: float, sympy_name: str = "") -> Op:
+    """An element-wise function that the array libraries and SymPy already have."""
+    return Op(
+        name,
+        "x",
+        summary,
+        lambda xp, x: getattr(xp, name)(x),
+        symbolic=lambda sp, x: getattr(sp, sympy_name or name.replace("arc", "a"))(x),
+        facts=facts,
+        cost=cost,
+    )
+
+
+def _per_tensor(
+    name: str, summary: str, kernel: Callable[..., Any], result: Shape, facts: Fact, cost: float = 2
+) -> Op:
+    return Op(name, "x", summary, kernel, facts=facts, scope=Scope.TENSOR, result=result, cost=cost)
+
+
+_ODD, _EVEN, _PARTIAL, _NONNEGATIVE = Fact.ODD, Fact.EVEN, Fact.PARTIAL, Fact.NONNEGATIVE
+_EXTREMUM = Fact.COMMUTATIVE | Fact.IDEMPOTENT
+
+# fmt: off
+_PAPER = (
+    _function("abs", "absolute value", _EVEN | _NONNEGATIVE, 1, "Abs"),
+    _defined("negative", "x", "-1 * x"),
+    _defined("identity", "x", "x"),
+    _function("sign", "-1, 0 or 1", _ODD, 1),
+    _defined("square", "x", "x * x"),
+    _defined("cube", "x", "x * x * x"),
+    Op("sqrt", "x", "square root of abs(x)", lambda xp, x: xp.sqrt(xp.abs(x)),
+       symbolic=lambda sp, x: sp.sqrt(sp.Abs(x)), facts=_EVEN | _NONNEGATIVE, cost=2),
+    Op("cbrt", "x", "real cube root", lambda xp, x: xp.cbrt(x),
+       symbolic=lambda sp, x: sp.sign(x) * sp.cbrt(sp.Abs(x)), facts=_ODD, cost=30),
+    _defined("reciprocal", "x", "1 / x"),
+    _function("exp", "e to the power x", _NONNEGATIVE, 2),
+    _defined("exp2", "x", f"exp(x * {math.log(2)!r})", summary="2 to the power x"),
+    _defined("exp10", "x", f"exp(x * {math.log(10)!r})", summary="10 to the power x"),
+    Op("expm1", "x", "exp(x) - 1, accurate near 0", lambda xp, x: xp.expm1(x),
+       symbolic=lambda sp, x: sp.exp(x) - 1, cost=3),
+    Op("log", "x", "natural logarithm of abs(x)", lambda xp, x: xp.log(xp.abs(x)),
+       symbolic=lambda sp, x: sp.log(sp.Abs(x)), facts=_EVEN | _PARTIAL, cost=3),
+    _defined("log2", "x", f"log(x) / {math.log(2)!r}", summary="base-2 logarithm of abs(x)"),
+    _defined("log10", "x", f"log(x) / {math.log(10)!r}", summary="base-10 logarithm of abs(x)"),
+    Op("log1p", "x", "log(1 + x), accurate near 0",
+       lambda xp, x: xp.log1p(xp.where(x < -1, -2 - x, x)),
+       symbolic=lambda sp, x: sp.log(sp.Abs(1 + x)), facts=_PARTIAL, cost=4),
+    _function("sin", "sine", _ODD, 10),
+    _function("cos", "cosine", _EVEN, 10),
+    _function("tan", "tangent", _ODD, 20),
+    _function("arcsin", "inverse sine; NaN outside [-1, 1]", _ODD | _PARTIAL, 40),
+    _function("arccos", "inverse cosine; NaN outside [-1, 1]", _PARTIAL | _NONNEGATIVE, 40),
+    _function("arctan", "inverse tangent", _ODD, 20),
+    _function("sinh", "hyperbolic sine", _ODD, 5),
+    _function("cosh", "hyperbolic cosine", _EVEN | _NONNEGATIVE, 3),
+    _function("tanh", "hyperbolic tangent", _ODD, 2),
+    _function("arcsinh", "inverse of sinh", _ODD, 8),
+    _function("arccosh", "inverse of cosh; NaN below 1", _PARTIAL | _NONNEGATIVE, 8),
+    _function("arctanh", "inverse of tanh; NaN outside [-1, 1]", _ODD | _PARTIAL, 8),
+    Op("add", "xy", "x + y", lambda xp, x, y: x + y,
+       symbolic=lambda sp, x, y: x + y, facts=Fact.COMMUTATIVE, symbol="+"),
+    _defined("subtract", "xy", "x + -y", summary="x - y", symbol="-"),
+    Op("multiply", "xy", "x * y", lambda xp, x, y: x * y,
+       symbolic=lambda sp, x, y: x * y, facts=Fact.COMMUTATIVE, symbol="*"),
+    Op("divide", "xy", "x / y, and 0 where y is 0", kernels.divide,
+       symbolic=lambda sp, x, y: sp.Piecewise((0, sp.Eq(y, 0)), (x / y, True)), symbol="/", cost=2),
+    Op("power", "xy", "x ** y; NaN for a fractional power of a negative x", lambda xp, x, y: x**y,
+       symbolic=lambda sp, x, y: x**y, facts=_PARTIAL, symbol="**", aliases=("pow",), cost=20),
+    Op("maximum", "xy", "the larger, element by element", lambda xp, x, y: xp.maximum(x, y),
+       symbolic=lambda sp, x, y: sp.Max(x, y), facts=_EXTREMUM, aliases=("max",)),
+    Op("minimum", "xy", "the smaller, element by element", lambda xp, x, y: xp.minimum(x, y),
+       symbolic=lambda sp, x, y: sp.Min(x, y), facts=_EXTREMUM, aliases=("min",)),
+    _per_tensor("norm", "Euclidean norm of each tensor", lambda xp, x: xp.sqrt(xp.sum(x * x)),
+                Shape.TENSOR, _EVEN | _NONNEGATIVE),
+    _defined("global_norm", "x", "sqrt(dot(x, x))"),
+    Op("dot", "xy", "sum of x * y over all weights", lambda xp, x, y: xp.sum(x * y),
+       facts=Fact.COMMUTATIVE, scope=Scope.GLOBAL, result=Shape.SCALAR),
+    _defined("cosine_sim", "xy", "dot(x, y) / global_norm(x) / global_norm(y)"),
+    _defined("clip_by_global_norm", "xc", "x * minimum(1, c / global_norm(x))",
+             requires=(("c", Shape.SCALAR),), aliases=("clip",)),
+    _defined("interpolate", "xya", "(1 - a) * x + a * y",
+             requires=(("a", Shape.SCALAR),), aliases=("interp",)),
+    _defined("get_pi", "", repr(math.pi)),
+    _defined("get_e", "", repr(math.e)),
+    _defined("get_eps", "", "1e-8"),
+)
+
+_MATRIX = (
+    _per_tensor("mean", "mean of each tensor", lambda xp, x: xp.mean(x), Shape.TENSOR, Fact.LINEAR),
+    _per_tensor("rms", "root mean square of each tensor", lambda xp, x: xp.sqrt(xp.mean(x * x)),
+                Shape.TENSOR, _EVEN | _NONNEGATIVE),
+    _per_tensor("is_matrix", "1 for a tensor of rank 2 or more, 0 for a vector or a scalar",
+                lambda xp, x: float(x.ndim > 1), Shape.TENSOR, Fact.LAYOUT | _NONNEGATIVE, 1),
+    _per_tensor("rows", "product of the leading axes (inputs); 1 for a vector",
+                lambda xp, x: float(matrix_view(x.shape)[0]), Shape.TENSOR,
+                Fact.LAYOUT | _NONNEGATIVE, 1),
+    _per_tensor("columns", "length of the last axis (outputs), a vector's too",
+                lambda xp, x: float(matrix_view(x.shape)[1]), Shape.TENSOR,
+                Fact.LAYOUT | _NONNEGATIVE, 1),
+    _per_tensor("row_mean", "mean of each row; of a vector, its mean",
+                kernels.row_mean, Shape.ROW, Fact.LINEAR),
+    _per_tensor("column_mean", "mean of each column; of a vector, the vector",
+                kernels.column_mean, Shape.COLUMN, Fact.LINEAR),
+    _per_tensor("orthogonalize", "singular values taken to about 1; a vector gets norm 1",
+                kernels.orthogonalize, Shape.TREE, _ODD, 60),
+    _per_tensor("left_gram", "x @ x.T; empty for a vector",
+                kernels.left_gram, Shape.LEFT, _EVEN, 10),
+    _per_tensor("right_gram", "x.T @ x; empty for a vector",
+                kernels.right_gram, Shape.RIGHT, _EVEN, 10),
+    Op("precondition", "xlr", "l ** -1/4 @ x @ r ** -1/4, as matrix powers; a vector is unchanged",
+       kernels.precondition, scope=Scope.TENSOR, result=Shape.TREE,
+       requires=(("l", Shape.LEFT), ("r", Shape.RIGHT)), cost=1500),
+)
+# fmt: on
+
+OPS = {op.name: op for op in (*_PAPER, *_MATRIX)}
+OP_SETS = {"paper": tuple(op.name for op in _PAPER), "matrix": tuple(op.name for op in _MATRIX)}
+SPELLINGS = {spelling: op for op in OPS.values() for spelling in (op.name, *op.aliases)}
+PRIMITIVES = tuple(op for op in OPS.values() if op.kernel)

@@ -1,0 +1,90 @@
+"""A program as an immutable value."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import count
+from numbers import Real
+from typing import NamedTuple
+
+from optevo.errors import InputError, unknown
+
+LR, STEP, WEIGHT_DECAY = "lr", "step", "weight_decay"
+TEMPORARY = re.compile(r"t\d+")
+"""Matches the names that flattening and mutation make up."""
+
+Operand = str | float
+"""A variable's name, or a number."""
+
+
+class Statement(NamedTuple):
+    """`target = op(*operands)`."""
+
+    target: str
+    op: str
+    operands: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Program:
+    """An update rule, flattened to one op per statement. `str` gives text that parses back to it.
+
+    Attributes:
+        lr: The default peak learning rate.
+        constants: The named constants and their defaults.
+        returns: The variables that hold the update and then each slot's next value.
+    """
+
+    weights: str
+    gradient: str
+    slots: tuple[str, ...]
+    lr: float
+    constants: tuple[tuple[str, float], ...]
+    statements: tuple[Statement, ...]
+    returns: tuple[str, ...]
+    name: str = field(default="program", compare=False)
+    summary: str = field(default="", compare=False)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The variables that have a value before the first statement."""
+        return (self.weights, self.gradient, LR, STEP, *self.slots, *dict(self.constants))
+
+    def reads(self, name: str) -> bool:
+        """Whether the value that the input `name` comes in with is used."""
+        for target, _, operands in self.statements:
+            if name in operands:
+                return True
+            if target == name:
+                return False
+        return name in self.returns
+
+    def fresh_names(self) -> Iterator[str]:
+        """Temporaries that are not in use."""
+        return temporaries({*self.inputs, *(statement.target for statement in self.statements)})
+
+    def with_constants(self, **values: float) -> "Program":
+        """The same program with other defaults for `lr` or for named constants."""
+        known = {LR: self.lr, **dict(self.constants)}
+        for name, value in values.items():
+            if name not in known:
+                raise InputError(f"{self.name}: {unknown('constant', name, known)}")
+            if not isinstance(value, Real) or not math.isfinite(value):
+                raise InputError(f"{self.name}: {name} must be a finite number, not {value!r}")
+            known[name] = float(value)
+        return replace(self, lr=known.pop(LR), constants=tuple(known.items()))
+
+    def __str__(self) -> str:
+        from optevo.dsl.printer import flat_source
+
+        return flat_source(self)
+
+    def __repr__(self) -> str:
+        return f"<Program {self.name}: {len(self.statements)} statements, slots {self.slots}>"
+
+
+def temporaries(taken: Iterable[str]) -> Iterator[str]:
+    """The names t1, t2 and so on, less those that are `taken`."""
+    used = set(taken)
+    return (name for number in count(1) if (name := f"t{number}") not in used)

@@ -1,0 +1,52 @@
+"""The types of the language: how many numbers a value holds for each weight tensor."""
+
+from enum import IntEnum
+from math import prod
+
+MAX_FACTOR_SIDE = 512
+"""A longer side of a matrix gets no Kronecker factor, whose size is the side's square."""
+
+
+class Shape(IntEnum):
+    """The values are bit sets, so that what two shapes broadcast to is their union."""
+
+    SCALAR = 0b00000
+    TENSOR = 0b00001
+    ROW = 0b00011
+    COLUMN = 0b00101
+    TREE = 0b00111
+    LEFT = 0b01001
+    RIGHT = 0b10001
+
+    @property
+    def is_factor(self) -> bool:
+        return self > Shape.TREE
+
+    @property
+    def description(self) -> str:
+        return _DESCRIPTIONS[self]
+
+    def of(self, tensor: tuple[int, ...]) -> tuple[int, ...]:
+        """The array shape that this takes for a weight tensor of shape `tensor`."""
+        if self.is_factor:
+            side = matrix_view(tensor)[self is Shape.RIGHT]
+            return (side, side) if len(tensor) > 1 and side <= MAX_FACTOR_SIDE else (0, 0)
+        if self is Shape.ROW and tensor:
+            return (*tensor[:-1], 1)
+        return {Shape.TREE: tensor, Shape.COLUMN: tensor[-1:]}.get(self, ())
+
+
+def matrix_view(tensor: tuple[int, ...]) -> tuple[int, int]:
+    """Rows are all the leading axes and columns the last, so a vector is a single row."""
+    return prod(tensor[:-1]), prod(tensor[-1:])
+
+
+_DESCRIPTIONS = {
+    Shape.SCALAR: "a scalar",
+    Shape.TENSOR: "one number per tensor",
+    Shape.ROW: "one number per row",
+    Shape.COLUMN: "one number per column",
+    Shape.TREE: "one number per weight",
+    Shape.LEFT: "a left Kronecker factor",
+    Shape.RIGHT: "a right Kronecker factor",
+}

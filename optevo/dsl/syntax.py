@@ -1,0 +1,124 @@
+"""From Python's syntax tree to flat statements. Nothing here runs any of the text."""
+
+import ast
+from collections.abc import Iterable
+from typing import NoReturn
+
+from optevo.dsl.ops import SPELLINGS
+from optevo.dsl.program import LR, STEP, Operand, Statement, temporaries
+from optevo.errors import InputError, unknown
+
+MAX_STATEMENTS = 2_000
+MAX_NESTING = 100
+FLOAT32_MAX = 3.4028235e38
+
+_OPERATORS = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.Pow: "power",
+}
+
+
+class Flattener:
+    """Collects one statement for each op of the assignments and expressions that it is given."""
+
+    def __init__(self, origin: str, inputs: Iterable[str], tree: ast.AST) -> None:
+        self.origin = origin
+        self.defined = set(inputs)
+        self.statements: list[Statement] = []
+        self.lines: list[int] = []
+        written = (node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+        self._fresh = temporaries([*self.defined, *written])
+
+    def fail(self, node: ast.AST, cause: str) -> NoReturn:
+        raise InputError(f"{self.origin}, line {getattr(node, 'lineno', 1)}: {cause}")
+
+    def assignment(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Assign([ast.Name(name)], value):
+                self.operand(value, name)
+            case ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+                self.operand(value, name)
+            case ast.AugAssign(ast.Name(name) as left, operator, right):
+                self.operand(ast.copy_location(ast.BinOp(left, operator, right), node), name)
+            case ast.Assign() | ast.AugAssign() | ast.AnnAssign():
+                self.fail(node, "assign one value to one plain variable, as in 'm = g * 0.1'")
+            case ast.Expr(ast.Constant(str())) | ast.Pass():
+                pass
+            case ast.Return():
+                self.fail(node, "'return' must be the last statement")
+            case _:
+                self.fail(node, "only assignments are allowed: no branches, loops or bare calls")
+
+    def variable(self, node: ast.expr) -> str:
+        """The name of a variable that holds the value of `node`."""
+        value = self.operand(node)
+        return value if isinstance(value, str) else self._emit(node, None, "identity", (value,))
+
+    def operand(self, node: ast.expr, target: str | None = None, depth: int = 0) -> Operand:
+        """Flatten `node`, and leave its value in `target` if there is one."""
+        if depth > MAX_NESTING:
+            self.fail(node, f"the expression is nested deeper than the limit of {MAX_NESTING}")
+        value: Operand | None = self.number(node)
+        if isinstance(node, ast.Name):
+            value = self._read(node)
+        if value is not None:
+            return self._emit(node, target, "identity", (value,)) if target else value
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.UAdd):
+            return self.operand(node.operand, target, depth + 1)
+        op, arguments = self._call(node)
+        operands = tuple(self.operand(argument, None, depth + 1) for argument in arguments)
+        return self._emit(node, target, op, operands)
+
+    def number(self, node: ast.expr) -> float | None:
+        """The value of a literal with or without a sign, and None for anything else."""
+        sign = 1
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub | ast.UAdd):
+            sign, node = -1 if isinstance(node.op, ast.USub) else 1, node.operand
+        if not isinstance(node, ast.Constant):
+            return None
+        if not isinstance(node.value, int | float) or isinstance(node.value, bool):
+            self.fail(node, f"only real numbers are allowed, not {type(node.value).__name__}")
+        if node.value > FLOAT32_MAX:
+            self.fail(node, "this number is too large for float32")
+        return float(sign * node.value) + 0.0  # The sum turns -0.0 into 0.0.
+
+    def _read(self, node: ast.Name) -> str:
+        if node.id in self.defined:
+            return node.id
+        if node.id in (LR, STEP):
+            self.fail(node, f"add {node.id!r} to the function's parameters to use it")
+        self.fail(node, unknown("variable", node.id, self.defined))
+
+    def _call(self, node: ast.expr) -> tuple[str, list[ast.expr]]:
+        match node:
+            case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
+                return _OPERATORS[type(operator)], [left, right]
+            case ast.BinOp():
+                self.fail(node, "the only operators are + - * / and ** (a power)")
+            case ast.UnaryOp(ast.USub(), operand):
+                return "negative", [operand]
+            case ast.Call(ast.Name(name), arguments, keywords):
+                if name not in SPELLINGS:
+                    self.fail(node, unknown("op", name, SPELLINGS))
+                op = SPELLINGS[name]
+                if keywords or len(arguments) != op.arity:
+                    usage = f"{name}({', '.join(op.parameters)})"
+                    self.fail(node, f"{name} takes {op.arity} positional arguments: {usage}")
+                return op.name, arguments
+            case ast.Call(ast.Attribute(_, name)):
+                self.fail(node, f"call ops by their bare names, such as {name}(...)")
+        self.fail(node, "only variables, numbers, arithmetic and calls of ops are allowed")
+
+    def _emit(
+        self, node: ast.expr, target: str | None, op: str, operands: tuple[Operand, ...]
+    ) -> str:
+        if len(self.statements) == MAX_STATEMENTS:
+            self.fail(node, f"more than the limit of {MAX_STATEMENTS:,} statements")
+        if target:
+            self.defined.add(target)
+        self.statements.append(Statement(target or next(self._fresh), op, operands))
+        self.lines.append(node.lineno)
+        return self.statements[-1].target

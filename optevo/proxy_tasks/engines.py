@@ -1,0 +1,78 @@
+"""The two ways to apply a program inside the training loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from optevo.dsl import traced
+from optevo.dsl.bytecode import Capacity
+from optevo.dsl.encoder import encode
+from optevo.dsl.interpreter import Interpreter
+from optevo.dsl.program import Program
+from optevo.dsl.prune import prune
+
+Leaves = list[jax.Array]
+
+
+class Engine(Protocol):
+    """Equal engines share a compiled loop. What differs between their runs is in `data`."""
+
+    def start(self, data: Any, weights: Leaves) -> Any:
+        """The state, which holds the weights too."""
+
+    def weights(self, state: Any) -> Leaves: ...
+
+    def step(self, data: Any, state: Any, gradient: Leaves, factor: Any, count: Any) -> Any:
+        """The next state. `factor` is the schedule's value, and `count` starts at 1."""
+
+
+@dataclass(frozen=True)
+class Interpreted:
+    """Runs any program that fits `capacity`."""
+
+    tensors: tuple[tuple[int, ...], ...]
+    capacity: Capacity
+
+    def start(self, data: Any, weights: Leaves) -> Any:
+        return Interpreter(self.tensors).start(data[0], self.capacity, weights)
+
+    def weights(self, state: Any) -> Leaves:
+        return Interpreter(self.tensors).weights(state)
+
+    def step(self, data: Any, state: Any, gradient: Leaves, factor: Any, count: Any) -> Any:
+        code, lr = data
+        return Interpreter(self.tensors).step(code, state, gradient, lr * factor, count)
+
+
+@dataclass(frozen=True)
+class Traced:
+    """Runs one program, at any learning rate and with any named constants."""
+
+    program: Program
+
+    def start(self, data: Any, weights: Leaves) -> Any:
+        return weights, traced.initial_slots(self.program, weights)
+
+    def weights(self, state: Any) -> Leaves:
+        return list(state[0])
+
+    def step(self, data: Any, state: Any, gradient: Leaves, factor: Any, count: Any) -> Any:
+        (constants, lr), (weights, slots) = data, state
+        update, slots = traced.step(
+            self.program, weights, gradient, slots, lr=lr * factor, count=count, constants=constants
+        )
+        return [w - u for w, u in zip(weights, update, strict=True)], slots
+
+
+def interpreted(program: Program, tensors: Sequence[tuple[int, ...]]) -> tuple[Engine, Any]:
+    code, capacity = encode(program)
+    return Interpreted(tuple(tensors), capacity), (code, np.float32(program.lr))
+
+
+def compiled(program: Program) -> tuple[Engine, Any]:
+    constants = {name: np.float32(value) for name, value in program.constants}
+    blank = prune(program).with_constants(lr=1.0, **dict.fromkeys(constants, 0.0))
+    return Traced(blank), (constants, np.float32(program.lr))
