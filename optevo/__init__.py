@@ -1,0 +1,39 @@
+"""Discover neural-network optimizers by evolving small programs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from optevo.api import evaluate as evaluate
+    from optevo.api import load as load
+    from optevo.api import optimizer as optimizer
+    from optevo.dsl.fingerprint import fingerprint as fingerprint
+    from optevo.dsl.parser import parse as parse
+    from optevo.dsl.program import Program as Program
+    from optevo.errors import InputError as InputError
+    from optevo.proxy_tasks.result import Result as Result
+    from optevo.proxy_tasks.task import Task as Task
+
+# Imported on first use, so that a command or a worker loads only what it needs.
+_HOMES = {
+    "InputError": "errors",
+    "Program": "dsl.program",
+    "Result": "proxy_tasks.result",
+    "Task": "proxy_tasks.task",
+    "evaluate": "api",
+    "fingerprint": "dsl.fingerprint",
+    "load": "api",
+    "optimizer": "api",
+    "parse": "dsl.parser",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'optevo' has no attribute {name!r}")
+    return getattr(import_module(f"optevo.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

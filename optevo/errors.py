@@ -35,3 +35,15 @@ def read_text(path: Path) -> str:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{path}: longer than the limit of {MAX_CHARACTERS:,} characters")
     return text
+
+
+def write_new(path: Path, content: str | bytes, *, force: bool = False) -> None:
+    """Write a file that a user asked for. Only with `force` does it replace a different one."""
+    data = content.encode() if isinstance(content, str) else content
+    try:
+        if not force and path.is_file() and path.read_bytes() != data:
+            raise InputError(f"{path} exists; choose another name, or pass --force to replace it")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error

@@ -123,7 +123,9 @@ class _Assembler:
         """A sum, product or quotient of a row and a scalar, as another way to read the row."""
         if op.name not in ("add", "multiply", "divide"):
             return None
-        view, scalar = operands[:: 1 if isinstance(operands[0], View) or op.name == "divide" else -1]
+        view, scalar = operands[
+            :: 1 if isinstance(operands[0], View) or op.name == "divide" else -1
+        ]
         if not isinstance(view, View) or isinstance(scalar, View) or _shape(scalar):
             return None
         if view.offset != 0:  # Multiplying out (x + a) * b would spoil an exact zero.

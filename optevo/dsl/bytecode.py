@@ -4,7 +4,7 @@ There are three banks of registers. A *small* register holds one number for each
 scalar is that number repeated. A *row* holds all the weights end to end. A *factor* holds one
 side's Kronecker factors end to end.
 
-An instruction is a branch number, a target, and three operands. An operand is a register and two
+An instruction is a bank, a branch, a target, and three operands. An operand is a register and two
 small registers, by which a row or a factor is scaled and shifted as it is read. So arithmetic with
 scalars costs no pass over the weights, and each op needs one branch and not one for each mix of
 operand types.
@@ -42,21 +42,27 @@ def _branches(bank: Bank) -> tuple[Op, ...]:
     elementwise = [op for op in PRIMITIVES if op.scope is Scope.ELEMENT]
     own = [op for op in PRIMITIVES if op.result is not None and bank_of(op.result) is bank]
     shared = [OPS["add"]] if bank is Bank.FACTOR else elementwise
-    return (COPY, *shared, *own, *[SPREAD] * (bank is Bank.ROW))
+    return (COPY, *[SPREAD] * (bank is Bank.ROW), *shared, *own)
 
 
 BRANCHES = {bank: _branches(bank) for bank in Bank}
-INSTRUCTION_WIDTH = 11
+INSTRUCTION_WIDTH = 12
+END = len(Bank)
+"""In place of a bank, marks the end of a step."""
 LR_REGISTER, STEP_REGISTER = 0, 1
 WEIGHTS_ROW, GRADIENT_ROW = 0, 1
 
 
 class Capacity(NamedTuple):
-    """The sizes that an interpreter is compiled for."""
+    """The sizes that an interpreter is compiled for.
 
-    instructions: int = 256
+    Kronecker ops would add half to the time of compiling, so an interpreter without factors leaves
+    them out. They come last among the branches, whose numbers are thus the same either way.
+    """
+
+    instructions: int = 512
     small: int = 256
-    factors: int = 6
+    factors: int = 0
     rows: int = 24
 
 
@@ -68,9 +74,5 @@ class Bytecode(NamedTuple):
     """
 
     instructions: NDArray[np.int32]
-    """By bank, position and field."""
-    starts: NDArray[np.int32]
-    """By segment and bank: the position of its first instruction. One more line ends the last."""
-    segments: np.int32
     small: NDArray[np.float32]
     """What the small registers start as, which is how a program's numbers get in."""

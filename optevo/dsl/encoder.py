@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from optevo.dsl.assembler import Assembly, Instruction, Small, Value, View, assemble
-from optevo.dsl.bytecode import BRANCHES, COPY, INSTRUCTION_WIDTH, Bank, Bytecode, Capacity
+from optevo.dsl.bytecode import BRANCHES, COPY, END, INSTRUCTION_WIDTH, Bank, Bytecode, Capacity
 from optevo.dsl.program import Program
 from optevo.dsl.prune import prune
 
@@ -29,30 +29,24 @@ def encode(program: Program) -> tuple[Bytecode, Capacity]:
             return [places[value.register], small(value.scale), small(value.offset)]
         return [small(value), 0, 0]
 
-    code: dict[Bank, list[list[int]]] = {bank: [] for bank in Bank}
-    counts = np.zeros((assembly.segment + 2, len(Bank)), np.int32)
-    for each in sorted(instructions, key=lambda instruction: instruction.segment):
+    lines = []
+    for each in sorted(instructions, key=lambda each: (each.segment, each.bank)):
         target = each.target if each.bank is Bank.SMALL else places[each.target]
-        line = [_BRANCH_NUMBERS[each.bank][each.op], target]
+        line = [each.bank, _BRANCH_NUMBERS[each.bank][each.op], target]
         line += [number for operand in each.operands for number in fields(operand)]
-        code[each.bank].append(line + [0] * (INSTRUCTION_WIDTH - len(line)))
-        counts[each.segment + 1, each.bank] += 1
+        lines.append(line + [0] * (INSTRUCTION_WIDTH - len(line)))
 
-    needed = Capacity(
-        max(len(counts), *map(len, code.values())),
-        assembly.small_registers + len(numbers),
-        *(max((line[1] + 1 for line in code[bank]), default=0) for bank in (Bank.FACTOR, Bank.ROW)),
-    )
+    def registers(bank: Bank) -> int:
+        return max((line[2] + 1 for line in lines if line[0] == bank), default=0)
+
+    smalls = assembly.small_registers + len(numbers)
+    needed = Capacity(len(lines) + 1, smalls, registers(Bank.FACTOR), registers(Bank.ROW))
     capacity = Capacity(*map(_rounded_up, Capacity(), needed))
     bytecode = Bytecode(
-        np.zeros((len(Bank), capacity.instructions, INSTRUCTION_WIDTH), np.int32),
-        np.zeros((capacity.instructions, len(Bank)), np.int32),
-        np.int32(assembly.segment + 1),
+        np.full((capacity.instructions, INSTRUCTION_WIDTH), END, np.int32),
         np.zeros(capacity.small, np.float32),
     )
-    for bank, lines in code.items():
-        bytecode.instructions[bank, : len(lines)] = np.reshape(lines, (-1, INSTRUCTION_WIDTH))
-    bytecode.starts[: len(counts)] = counts.cumsum(axis=0)
+    bytecode.instructions[: len(lines)] = lines
     bytecode.small[list(numbers.values())] = list(numbers)
     return bytecode, capacity
 
@@ -89,11 +83,13 @@ def _allocate(assembly: Assembly) -> tuple[dict[int, int], list[Instruction]]:
             # A factor's move needs a segment of its own, as the last rows may still read it.
             assembly.segment += each.bank is Bank.FACTOR
             moved = (View(each.bank, each.target),)
-            instructions.append(Instruction(each.bank, COPY, home.register, moved, assembly.segment))
+            instructions.append(
+                Instruction(each.bank, COPY, home.register, moved, assembly.segment)
+            )
     return places, instructions
 
 
 def _rounded_up(size: int, needed: int) -> int:
     while size < needed:
-        size *= 4
+        size = max(4 * size, 8)
     return size

@@ -27,6 +27,9 @@ class Banks(NamedTuple):
     factors: jax.Array
     rows: jax.Array
 
+    def holding(self, bank: Bank, registers: jax.Array) -> "Banks":
+        return self._replace(**{self._fields[bank]: registers})
+
 
 class Interpreter:
     """For weights that are tensors of the given shapes."""
@@ -44,41 +47,53 @@ class Interpreter:
             jnp.zeros((capacity.rows, row.size), jnp.float32).at[bytecode.WEIGHTS_ROW].set(row),
         )
 
-    def weights(self, banks: Banks) -> list[jax.Array]:
-        return self._split(banks.rows[bytecode.WEIGHTS_ROW], Shape.TREE)
-
     def step(
         self, code: Bytecode, banks: Banks, gradient: Sequence[jax.Array], lr: Any, count: Any
-    ) -> Banks:
-        """Update the weights and the slots once."""
+    ) -> tuple[list[jax.Array], Banks]:
+        """The next weights and banks.
+
+        The caller must carry these weights to the next gradient. If it read them from the bank
+        there, XLA would copy the whole bank to order that read before the gradient's write.
+        """
         inputs = jnp.stack([lr, count]).astype(jnp.float32)[:, None]
         small = banks.small.at[bytecode.LR_REGISTER : bytecode.STEP_REGISTER + 1].set(inputs)
-        # Without the barrier XLA fuses the gradient into a pass over the whole bank.
-        row = lax.optimization_barrier(_join(gradient))  # type: ignore[no-untyped-call]
-        banks = Banks(small, banks.factors, _write(banks.rows, row, bytecode.GRADIENT_ROW))
-        result: Banks = lax.fori_loop(0, code.segments, partial(self._segment, code), banks)
-        return result
+        rows, offset = banks.rows, 0
+        for leaf in gradient:  # One by one, as a concatenation fused into the write is slow.
+            rows = lax.dynamic_update_slice(
+                rows, leaf.reshape(1, -1), (bytecode.GRADIENT_ROW, offset)
+            )
+            offset += leaf.size
+        _, banks = lax.while_loop(
+            lambda now: _read(code.instructions, now[0])[0] != bytecode.END,
+            lambda now: self._segment(code.instructions, *now),
+            (jnp.int32(0), Banks(small, banks.factors, rows)),
+        )
+        return self._split(banks.rows[bytecode.WEIGHTS_ROW], Shape.TREE), banks
 
-    def _segment(self, code: Bytecode, segment: jax.Array, banks: Banks) -> Banks:
-        arrays = list(banks)
-        for bank in Bank:
-            first, end = (_read(code.starts[:, bank], segment + n) for n in (0, 1))
-            run = partial(self._instruction, bank, code.instructions[bank], Banks(*arrays))
-            arrays[bank] = lax.fori_loop(first, end, run, arrays[bank])
-        return Banks(*arrays)
+    def _segment(self, lines: Any, position: jax.Array, banks: Banks) -> tuple[jax.Array, Banks]:
+        for bank in (bank for bank in Bank if len(banks[bank])):
+            position, registers = self._run(bank, lines, position, banks)
+            banks = banks.holding(bank, registers)
+        return position, banks
 
-    def _instruction(
-        self, bank: Bank, lines: Any, banks: Banks, position: jax.Array, registers: jax.Array
-    ) -> jax.Array:
-        line = _read(lines, position)
-        banks = banks._replace(**{Banks._fields[bank]: registers})
-        branches = [partial(self._branch, bank, op) for op in BRANCHES[bank]]
-        # A branch returns one register, since a write inside the switch would copy the bank.
-        return _write(registers, lax.switch(line[0], branches, line, banks), line[1])
+    def _run(self, bank: Bank, lines: Any, first: jax.Array, banks: Banks) -> tuple[Any, Any]:
+        """Run instructions for as long as they write to `bank`."""
+        ops = [op for op in BRANCHES[bank] if len(banks.factors) or not op.requires]
+        branches = [partial(self._branch, bank, op) for op in ops]
+
+        def instruction(now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            position, registers = now
+            line = _read(lines, position)
+            # A branch returns one register, since a write inside the switch would copy the bank.
+            value = lax.switch(line[1], branches, line, banks.holding(bank, registers))
+            return position + 1, _write(registers, value, line[2])
+
+        start = first, banks[bank]
+        return lax.while_loop(lambda now: _read(lines, now[0])[0] == bank, instruction, start)
 
     def _branch(self, bank: Bank, op: Op, line: jax.Array, banks: Banks) -> jax.Array:
         def operand(source: Bank, index: int) -> jax.Array:
-            register, scale, offset = (line[2 + 3 * index + n] for n in range(3))
+            register, scale, offset = (line[3 + 3 * index + n] for n in range(3))
             value = _read(banks[source], register)
             if source is Bank.SMALL:
                 return value
@@ -101,7 +116,9 @@ class Interpreter:
     def _split(self, register: jax.Array, shape: Shape) -> list[jax.Array]:
         shapes = [shape.of(tensor) for tensor in self._tensors]
         ends = accumulate(map(prod, shapes))
-        return [register[end - prod(s) : end].reshape(s) for s, end in zip(shapes, ends, strict=True)]
+        return [
+            register[end - prod(s) : end].reshape(s) for s, end in zip(shapes, ends, strict=True)
+        ]
 
     def _pack(self, bank: Bank, leaves: Sequence[Any]) -> jax.Array:
         if bank is Bank.ROW:

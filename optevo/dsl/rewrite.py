@@ -77,7 +77,10 @@ def with_weight_decay(program: Program) -> Program:
     factored = is_proportional(program)
     program = _with_constant(_bind(program, {LR: 1.0}) if factored else program, WEIGHT_DECAY, 0.0)
     decay = next(program.fresh_names())
-    statements = [*program.statements, Statement(decay, "multiply", (program.weights, WEIGHT_DECAY))]
+    statements = [
+        *program.statements,
+        Statement(decay, "multiply", (program.weights, WEIGHT_DECAY)),
+    ]
     if not factored:
         statements.append(Statement(decay, "multiply", (decay, LR)))
     program = _then(replace(program, statements=tuple(statements)), "add", decay)

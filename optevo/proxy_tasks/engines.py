@@ -21,9 +21,7 @@ class Engine(Protocol):
     """Equal engines share a compiled loop. What differs between their runs is in `data`."""
 
     def start(self, data: Any, weights: Leaves) -> Any:
-        """The state, which holds the weights too."""
-
-    def weights(self, state: Any) -> Leaves: ...
+        """The state, which is a pair of the weights and whatever else the engine keeps."""
 
     def step(self, data: Any, state: Any, gradient: Leaves, factor: Any, count: Any) -> Any:
         """The next state. `factor` is the schedule's value, and `count` starts at 1."""
@@ -37,14 +35,11 @@ class Interpreted:
     capacity: Capacity
 
     def start(self, data: Any, weights: Leaves) -> Any:
-        return Interpreter(self.tensors).start(data[0], self.capacity, weights)
-
-    def weights(self, state: Any) -> Leaves:
-        return Interpreter(self.tensors).weights(state)
+        return weights, Interpreter(self.tensors).start(data[0], self.capacity, weights)
 
     def step(self, data: Any, state: Any, gradient: Leaves, factor: Any, count: Any) -> Any:
         code, lr = data
-        return Interpreter(self.tensors).step(code, state, gradient, lr * factor, count)
+        return Interpreter(self.tensors).step(code, state[1], gradient, lr * factor, count)
 
 
 @dataclass(frozen=True)
@@ -55,9 +50,6 @@ class Traced:
 
     def start(self, data: Any, weights: Leaves) -> Any:
         return weights, traced.initial_slots(self.program, weights)
-
-    def weights(self, state: Any) -> Leaves:
-        return list(state[0])
 
     def step(self, data: Any, state: Any, gradient: Leaves, factor: Any, count: Any) -> Any:
         (constants, lr), (weights, slots) = data, state

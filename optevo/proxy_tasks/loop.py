@@ -31,6 +31,10 @@ class Progress(NamedTuple):
     rule: Any
     model: Tree
 
+    @property
+    def weights(self) -> Leaves:
+        return list(self.rule[0])
+
 
 class Loop:
     """The program's data, the seed and the length of a run are all arguments, not constants."""
@@ -39,7 +43,6 @@ class Loop:
         self._task, self._engine, self._as_parameters = task, engine, as_parameters
         self.start = jit(self._start)
         self.advance = jit(self._advance, donate_argnums=0)
-        self.weights = jit(engine.weights)
 
     def _start(self, data: Any, weights: Leaves, model: Tree) -> Progress:
         allowed = GROWTH_LIMIT * jnp.maximum(1.0, _largest(weights))
@@ -62,9 +65,7 @@ class Loop:
                 dropout = keys[count % _BLOCK]
                 return task.loss_and_state(parameters, model, batch, dropout, training=True)
 
-            (value, model), gradient = jax.value_and_grad(loss, has_aux=True)(
-                self._engine.weights(rule)
-            )
+            (value, model), gradient = jax.value_and_grad(loss, has_aux=True)(rule[0])
             rule = self._engine.step(data, rule, gradient, factor(count), count + 1)
             return rule, model, total + value.astype(jnp.float32)
 
@@ -75,7 +76,7 @@ class Loop:
             body = partial(step, _batches(task, train, keys[0]), keys[1])
             carry = now.rule, now.model, jnp.float32(0)
             rule, model, total = lax.fori_loop(now.updates, end, body, carry)
-            small = _largest(self._engine.weights(rule)) <= now.largest_allowed
+            small = _largest(rule[0]) <= now.largest_allowed
             return Progress(end, small & jnp.isfinite(total), now.largest_allowed, rule, model)
 
         result: Progress = lax.while_loop(lambda p: p.healthy & (p.updates < stop), block, progress)

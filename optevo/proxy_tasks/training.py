@@ -93,7 +93,7 @@ class Trainer:
             result = Result("diverged", steps=int(progress.updates), seconds=seconds)
             if not progress.healthy:
                 return result
-            weights = loop.weights(progress.rule)
+            weights = progress.weights
             loss, metric = self._scorer.score(weights, progress.model)
             curve.append((mark, loss))
         if not math.isfinite(loss) or not self._scorer.is_trustworthy(
@@ -117,8 +117,10 @@ class Trainer:
         progress = self._advance(loop, progress, data, start, updates, self.task.steps)
         if not progress.healthy:
             return math.nan, math.nan
-        weights = loop.weights(progress.rule)
-        moves = [np.subtract(*pair, dtype=float) for pair in zip(weights, start.weights, strict=True)]
+        weights = progress.weights
+        moves = [
+            np.subtract(*pair, dtype=float) for pair in zip(weights, start.weights, strict=True)
+        ]
         distance = math.sqrt(sum(float(np.sum(move * move)) for move in moves) / self._size)
         fall = start.loss - self._scorer.sample_loss(weights, progress.model)
         return distance, fall / max(abs(start.loss), 1e-30)

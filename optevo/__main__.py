@@ -1,0 +1,6 @@
+"""Makes `python -m optevo` the `optevo` command."""
+
+from optevo.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""What the commands share: the application, common options, and printing."""
+
+import json
+import math
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(
+    help="Discover neural-network optimizers by evolving small programs.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+PROGRAM_HELP = "A built-in name, a file, RUN:ID or RUN:best."
+ProgramArgument = Annotated[str, typer.Argument(metavar="PROGRAM", help=PROGRAM_HELP)]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def print_json(value: Any) -> None:
+    """Strict JSON, with null for numbers that are not finite."""
+    print(json.dumps(_finite(value), indent=2, allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

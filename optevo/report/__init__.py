@@ -1,0 +1,1 @@
+"""What people look at: terminal views, plots and the HTML report."""
