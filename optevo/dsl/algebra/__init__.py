@@ -1,0 +1,1 @@
+"""Reading a program: exact simplification, proofs, formulas, differences, names and relatives."""
