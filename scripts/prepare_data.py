@@ -46,7 +46,7 @@ def write_images(source: Path, out: Path) -> None:
 
 
 def write_speeches(source: Path, out: Path) -> None:
-    """Write a line of year and text for each speech, shuffled so that every split spans the eras."""
+    """Write each speech as a line of year and text, shuffled so that all splits span the eras."""
     # A hash shuffles alike in every version of Python and NumPy.
     paths = sorted(source.glob("*.txt"), key=lambda p: hashlib.sha256(p.name.encode()).digest())
     lines = [f"{path.name[:4]}\t{clean(path.read_text('utf-8'))}\n" for path in paths]

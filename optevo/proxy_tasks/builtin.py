@@ -1,7 +1,8 @@
 """The built-in tasks: each name in the catalog, joined to its model and data."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
+from pathlib import Path
 from typing import Any, Protocol
 
 import jax
@@ -10,67 +11,133 @@ import numpy as np
 from jax import Array
 
 from optevo.errors import InputError, unknown
-from optevo.proxy_tasks.catalog import TASKS
-from optevo.proxy_tasks.data import shipped
-from optevo.proxy_tasks.data.formats import Bytes, Splits
+from optevo.proxy_tasks.catalog import FULL_SIZE, TASKS
+from optevo.proxy_tasks.data import full_size, shipped
+from optevo.proxy_tasks.data.formats import Bytes, Images, Splits
+from optevo.proxy_tasks.data.passages import ERA_STARTS, WORDS, passages
+from optevo.proxy_tasks.models.convolutional import ConvNet, augment
 from optevo.proxy_tasks.models.layers import accuracy, cross_entropy
-from optevo.proxy_tasks.models.mlp import MLP
+from optevo.proxy_tasks.models.mlp import MLP, BagOfWords
 from optevo.proxy_tasks.models.recurrent import GRU
 from optevo.proxy_tasks.models.transformer import Blocks, LanguageModel, VisionTransformer
 from optevo.proxy_tasks.task import Task, Tree
 
+_Parts = dict[str, Any]
+"""The fields of a `Task` that the catalog does not give."""
 
-class _Classifier(Protocol):
+
+class _Model(Protocol):
     def init(self, key: Array) -> Tree: ...
     def logits(self, parameters: Tree, inputs: Array, /) -> Array: ...
 
 
-def _task(name: str, model: _Classifier, data: Splits[Tree], **options: Any) -> Task:
+@cache
+def build(name: str) -> Task:
+    """The built-in task `name`. The same name gives the same object, so it compiles once.
+
+    A full-size task reads its data from FOLDER if called `name@FOLDER`, and else downloads it.
+    """
+    base, at, folder = name.partition("@")
+    if base not in TASKS:
+        raise InputError(unknown("task", base, TASKS))
+    if at and base not in FULL_SIZE:
+        raise InputError(f"task {name!r}: only {', '.join(FULL_SIZE)} read data from a folder")
+    if at and not folder:
+        raise InputError(f"task {name!r}: name a folder after the '@'")
+    if base in FULL_SIZE:
+        parts = _ON_FULL_SIZE[base](Path(folder).expanduser() if at else None)
+    else:
+        parts = _ON_SHIPPED[base]()
+    return Task(base, steps=TASKS[base].steps, batch_size=TASKS[base].batch_size, **parts)
+
+
+def _classifier(model: _Model, data: Splits[Tree]) -> _Parts:
     def loss(parameters: Tree, batch: Tree) -> Array:
         return cross_entropy(model.logits(parameters, batch[0]), batch[1])
 
     def metric(parameters: Tree, batch: Tree) -> Array:
         return accuracy(model.logits(parameters, batch[0]), batch[1])
 
-    entry = TASKS[name]
-    sizes = {"steps": entry.steps, "batch_size": entry.batch_size}
-    return Task(name, model.init, loss, metric=metric, **data._asdict(), **sizes, **options)
+    return {"init": model.init, "loss": loss, "metric": metric, **data._asdict()}
 
 
-def _images(name: str, model: _Classifier, validation: int) -> Task:
-    data = shipped.images()
-    pixels, labels = data.validation
-    return _task(name, model, data._replace(validation=(pixels[:validation], labels[:validation])))
+def _convolutional(model: ConvNet, data: Splits[Images]) -> _Parts:
+    def loss(parameters: Tree, batch: Tree, state: Tree, key: Array, training: bool) -> Tree:
+        pixels = augment(batch[0], key) if training else batch[0]
+        logits, state = model.logits(parameters, state, pixels, training=training)
+        return cross_entropy(logits, batch[1]), state
+
+    def metric(parameters: Tree, batch: Tree, state: Tree) -> Array:
+        return accuracy(model.logits(parameters, state, batch[0], training=False)[0], batch[1])
+
+    functions = {"init": model.init, "init_state": model.init_state, "loss": loss, "metric": metric}
+    return functions | data._asdict()
 
 
-def _text(name: str, model: LanguageModel | GRU, windows: int) -> Task:
+def _language(model: LanguageModel | GRU, text: Splits[Bytes], windows: int) -> _Parts:
+    """Train on windows from anywhere, and score on `windows` of them that are evenly spaced."""
     offsets = np.arange(model.context + 1)
 
+    def cut(tokens: Any, starts: Any) -> Tree:
+        rows = tokens[starts[:, None] + offsets]
+        return rows[:, :-1], rows[:, 1:]
+
     def make_batch(train: Array, key: Array, batch_size: int) -> Tree:
-        # Not `randint`, which draws three times as many numbers, slowly on a CPU.
-        starts = jax.random.bits(key, (batch_size, 1)) % (len(train) - model.context)
-        rows = jnp.asarray(train)[starts + offsets]
-        return rows[:, :-1], rows[:, 1:]
+        # Not `randint`, which draws several times as many numbers, slowly on a CPU.
+        starts = jax.random.bits(key, (batch_size,), jnp.uint32) % (len(train) - model.context)
+        return cut(jnp.asarray(train), starts)
 
-    def spread(text: Bytes) -> Tree:
-        rows = text[np.linspace(0, len(text) - len(offsets), windows, dtype=int)[:, None] + offsets]
-        return rows[:, :-1], rows[:, 1:]
+    def spaced(tokens: Bytes) -> Tree:
+        return cut(tokens, np.linspace(0, len(tokens) - len(offsets), windows, dtype=int))
 
-    train, validation, test = shipped.text()
-    data = Splits(train, spread(validation), spread(test))
-    return _task(name, model, data, make_batch=make_batch)
+    data = Splits(text.train, spaced(text.validation), spaced(text.test))
+    return _classifier(model, data) | {"make_batch": make_batch}
 
 
-_RECIPES: dict[str, Callable[[str], Task]] = {
-    "mlp": partial(_images, model=MLP((196, 32, 32, 10)), validation=2048),
-    "vit": partial(_images, model=VisionTransformer(Blocks(32, 1, 2, 64), 2), validation=2048),
-    "lm": partial(_text, model=LanguageModel(Blocks(32, 1, 2, 64), 12), windows=768),
+def _images(validation: int | None = None) -> Splits[Images]:
+    """The shipped images, with fewer for validation where all would slow a short run."""
+    pixels, labels = shipped.images().validation
+    return shipped.images()._replace(validation=(pixels[:validation], labels[:validation]))
+
+
+def _vit(blocks: Blocks, grid: int, validation: int | None = None) -> _Parts:
+    return _classifier(VisionTransformer(blocks, grid), _images(validation))
+
+
+def _lm(blocks: Blocks, context: int, windows: int) -> _Parts:
+    return _language(LanguageModel(blocks, context), shipped.text(), windows)
+
+
+# Blocks are width, depth, heads and the feed-forward width.
+_LARGEST = Blocks(192, 3, 3, 768)
+_ON_SHIPPED: dict[str, Callable[[], _Parts]] = {
+    "mlp": lambda: _classifier(MLP((196, 32, 32, 10)), _images(4096)),
+    "mlp-10x": lambda: _classifier(MLP((196, 64, 64, 10)), _images()),
+    "mlp-100x": lambda: _classifier(MLP((196, 128, 128, 128, 10)), _images()),
+    "vit": lambda: _vit(Blocks(32, 1, 2, 64), grid=2, validation=3072),
+    "vit-10x": lambda: _vit(Blocks(64, 1, 2, 128), grid=2),
+    "vit-100x": lambda: _vit(Blocks(64, 2, 2, 256), grid=3),
+    "vit-1000x": lambda: _vit(Blocks(128, 2, 4, 512), grid=3),
+    "vit-10000x": lambda: _vit(_LARGEST, grid=4),
+    "cnn-100x": lambda: _convolutional(ConvNet((1, 32, 64, 128), (1, 2, 2)), _images(2048)),
+    "lm": lambda: _lm(Blocks(32, 1, 2, 64), context=8, windows=1536),
+    "lm-10x": lambda: _lm(Blocks(64, 1, 2, 128), context=16, windows=1536),
+    "lm-100x": lambda: _lm(Blocks(64, 2, 2, 256), context=24, windows=2048),
+    "lm-1000x": lambda: _lm(Blocks(128, 2, 4, 512), context=32, windows=4096),
+    "lm-10000x": lambda: _lm(_LARGEST, context=64, windows=4096),
+    "rnn-10x": lambda: _language(GRU(96, context=16), shipped.text(), windows=1536),
+    "bow-10x": lambda: _classifier(
+        BagOfWords(WORDS, (16, 256, 256, len(ERA_STARTS) + 1)), passages()
+    ),
 }
-
-
-@cache
-def build(name: str) -> Task:
-    """The built-in task `name`. The same name gives the same object, so it compiles once."""
-    if name not in _RECIPES:
-        raise InputError(unknown("task", name, TASKS))
-    return _RECIPES[name](name)
+_ON_FULL_SIZE: dict[str, Callable[[Path | None], _Parts]] = {
+    "fashion-mnist": lambda folder: _convolutional(
+        ConvNet((1, 32, 64, 128, 128), (1, 2, 2, 1)), full_size.fashion_mnist(folder)
+    ),
+    "cifar10": lambda folder: _convolutional(
+        ConvNet((3, 32, 64, 128, 128), (1, 2, 2, 1)), full_size.cifar10(folder)
+    ),
+    "text8": lambda folder: _language(
+        LanguageModel(_LARGEST, context=64), full_size.text8(folder), windows=4096
+    ),
+}

@@ -34,28 +34,39 @@ _Row = tuple[str, str, float, int, int, int, float]
 def _family(*rows: _Row) -> dict[str, Entry]:
     """Entries from rows that lack a scale. The first row is the proxy."""
     return {
-        name: Entry(name, description, flops / rows[0][2], flops, *rest)
-        for name, description, flops, *rest in rows
+        name: Entry(name, description, flops / rows[0][2], flops, weights, steps, batch, seconds)
+        for name, description, flops, weights, steps, batch, seconds in rows
     }
 
+
+FULL_SIZE = ("fashion-mnist", "cifar10", "text8")
+"""The tasks whose data is not in the package. It is downloaded, or read from `name@FOLDER`."""
 
 # Name, description, FLOPs, weights, steps, batch size, seconds.
 TASKS: dict[str, Entry] = {
     **_family(
-        ("mlp", "MLP on Fashion-MNIST at 14x14", 4.93e8, 7690, 300, 48, 0.01),
+        ("mlp", "MLP on clothing images", 3.28e8, 7_690, 300, 32, 0.009),
+        ("mlp-10x", "wider MLP", 3.07e9, 17_418, 600, 64, 0.04),
+        ("mlp-100x", "wider and deeper MLP", 3.34e10, 59_530, 850, 128, 0.27),
     ),
     **_family(
-        ("vit", "vision transformer on Fashion-MNIST at 14x14", 1.71e9, 10304, 300, 24, 0.045),
+        ("vit", "vision transformer on clothing images", 1.71e9, 10_304, 300, 24, 0.05),
+        ("vit-10x", "ViT, 1 block, 4 patches", 1.73e10, 36_992, 500, 40, 0.22),
+        ("vit-100x", "ViT, 2 blocks, 9 patches", 1.67e11, 101_440, 750, 40, 1.8),
+        ("vit-1000x", "ViT, 2 wider blocks, 9 patches", 1.67e12, 399_488, 1600, 48, 16.0),
+        ("vit-10000x", "ViT, 3 blocks, 16 patches", 1.68e13, 1_336_512, 2700, 48, 145.0),
+        ("cnn-100x", "CNN with batch norm and augmentation", 1.68e11, 94_186, 400, 32, 2.0),
+        ("fashion-mnist", "CNN on full-size Fashion-MNIST", 1.71e13, 241_898, 3000, 64, 280.0),
+        ("cifar10", "CNN on CIFAR-10", 2.29e13, 242_474, 3000, 64, 380.0),
     ),
     **_family(
-        (
-            "lm",
-            "character transformer on State of the Union addresses",
-            1.92e9,
-            10720,
-            300,
-            8,
-            0.05,
-        ),
+        ("lm", "character transformer on speeches", 1.87e9, 10_592, 300, 12, 0.045),
+        ("lm-10x", "transformer, 1 block, context 16", 1.87e10, 38_080, 500, 10, 0.23),
+        ("lm-100x", "transformer, 2 blocks, context 24", 1.89e11, 104_256, 1000, 12, 1.9),
+        ("lm-1000x", "transformer, 2 wider blocks, context 32", 1.93e12, 406_144, 1500, 16, 19.0),
+        ("lm-10000x", "transformer, 3 blocks, context 64", 1.83e13, 1_353_024, 2800, 12, 165.0),
+        ("rnn-10x", "recurrent character model (GRU)", 1.94e10, 39_968, 400, 16, 0.38),
+        ("bow-10x", "sparse bag of words that dates a passage", 1.85e10, 136_708, 450, 96, 0.22),
+        ("text8", "character transformer on text8", 1.83e13, 1_353_024, 2800, 12, 165.0),
     ),
 }

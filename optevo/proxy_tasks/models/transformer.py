@@ -10,6 +10,11 @@ from jax import Array
 from optevo.proxy_tasks.models.layers import Random, dense, draw, rms_norm, standardize
 from optevo.proxy_tasks.task import Tree
 
+# Small initial weights, as is usual for transformers. With a gain of 1 the proxies cannot tell
+# SGD from AdamW.
+BLOCK_GAIN = 0.125
+EMBEDDING_SPREAD = 0.25
+
 
 @dataclass(frozen=True)
 class Blocks:
@@ -28,15 +33,15 @@ class Blocks:
         """The parameters, for `draw`."""
         block = {
             "attention_gain": jnp.ones(self.width),
-            "qkv": dense(self.width, 3 * self.width),
-            "mix": dense(self.width, self.width, gain=0.5 / self.depth),
+            "qkv": dense(self.width, 3 * self.width, gain=BLOCK_GAIN),
+            "mix": dense(self.width, self.width, gain=BLOCK_GAIN / (2 * self.depth)),
             "feed_gain": jnp.ones(self.width),
-            "up": dense(self.width, self.hidden),
-            "down": dense(self.hidden, self.width, gain=0.5 / self.depth),
+            "up": dense(self.width, self.hidden, gain=BLOCK_GAIN),
+            "down": dense(self.hidden, self.width, gain=BLOCK_GAIN / (2 * self.depth)),
         }
         return {
             "embedding": inputs,
-            "positions": Random((length, self.width), 0.5),
+            "positions": Random((length, self.width), EMBEDDING_SPREAD),
             "blocks": [block] * self.depth,
             "gain": jnp.ones(self.width),
             "head": dense(self.width, classes, gain=0.25),
@@ -106,7 +111,7 @@ class LanguageModel:
 
     def init(self, key: Array) -> Tree:
         """Draw the parameters."""
-        embedding = Random((self.symbols, self.blocks.width), 0.5)
+        embedding = Random((self.symbols, self.blocks.width), EMBEDDING_SPREAD)
         return draw(key, self.blocks.layout(embedding, self.context, self.symbols))
 
     def logits(self, parameters: Tree, tokens: Array) -> Array:
