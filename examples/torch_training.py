@@ -1,0 +1,50 @@
+"""Export a program and train a small PyTorch model with it.
+
+    python examples/torch_training.py [PROGRAM]
+
+In your own project, run `optevo export PROGRAM --to torch --out rule.py` once and write
+`from rule import Optimizer`. That file does not need optevo.
+"""
+
+import runpy
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import optevo
+from optevo.dsl.export import export
+
+STEPS, DIGITS = 300, 10
+
+with tempfile.TemporaryDirectory() as folder:
+    file = Path(folder, "rule.py")
+    file.write_bytes(export(optevo.load(sys.argv[1] if sys.argv[1:] else "muon"), "torch").encode())
+    Optimizer = runpy.run_path(str(file))["Optimizer"]
+
+# The task is to add two digits, modulo ten.
+torch.manual_seed(0)
+pairs = torch.cartesian_prod(torch.arange(DIGITS), torch.arange(DIGITS))
+sums = pairs.sum(1) % DIGITS
+embedding = nn.Embedding(DIGITS, 16)
+layers = nn.Sequential(nn.Flatten(), nn.Linear(32, 64), nn.GELU(), nn.Linear(64, DIGITS))
+
+optimizer = Optimizer(
+    [
+        {"params": layers.parameters(), "weight_decay": 0.01},
+        # An embedding has its outputs on the last axis, where a Linear has them on the first.
+        {"params": embedding.parameters(), "output_axis": -1},
+    ]
+)
+scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
+
+for step in range(STEPS):
+    optimizer.zero_grad()
+    loss = nn.functional.cross_entropy(layers(embedding(pairs)), sums)
+    loss.backward()
+    optimizer.step()
+    scheduler.step()
+    if step % 100 == 0 or step == STEPS - 1:
+        print(f"step {step:3}  training loss {loss.item():.4f}")

@@ -1,0 +1,249 @@
+"""The rule in PyTorch, where each call is a pass over memory and each new tensor a costly one.
+
+So values are overwritten once they are dead, scalars stay Python floats, and a sum takes in the
+product or quotient that it adds, as in `torch.optim`. An op with no idiom here runs as its kernel.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from optevo.dsl.execute import single
+from optevo.dsl.export.expression import Expression, Value, is_number
+from optevo.dsl.export.helpers import Helpers, shape_source
+from optevo.dsl.export.lines import Rule, write_rule
+from optevo.dsl.export.translator import Translator, fields, infix
+from optevo.dsl.ops import OPS, Fact, Op
+from optevo.dsl.program import LR, WEIGHT_DECAY, Program
+from optevo.dsl.shapes import Shape
+
+_FILE_NAMES = ("Optimizer", "rule", "widen", "in_lockstep", "zip", "range", "sum", "abs", "super")
+_WRITTEN = {
+    "cbrt": """def cbrt(x):
+    return x.sign() * x.abs() ** (1 / 3)""",
+    "quotient": """def quotient(x, y):
+    return x / y if y else 0.0""",
+    "scalar": '''@functools.lru_cache(maxsize=256)
+def scalar(function, *numbers):
+    """A function of floats that gives infinity or NaN where Python's own would raise."""
+    return function(*torch.tensor(numbers, dtype=torch.float64, device="cpu")).item()''',
+    "in_range": '''def in_range(x):
+    """PyTorch refuses a coefficient that is too large for float32, unless it is infinite."""
+    return x if abs(x) < 3.4e38 else x * math.inf''',
+    "divisor": '''def divisor(y, floor=0.0):
+    """Puts infinity for each zero of `y`, which is at least `floor`, so that x / 0 gives 0."""
+    if floor == 0:
+        return torch.threshold_(y, 0.0, math.inf)
+    return y if floor > 1e-37 else y.masked_fill_(y == 0, math.inf)''',
+}
+_METHODS = {"abs": "abs{}()", "sign": "sign{}()", "exp": "exp{}()", "sqrt": "abs{}().sqrt_()"}
+_IN_PLACE = {"add": "add_", "subtract": "sub_", "multiply": "mul_", "divide": "div_"}
+
+
+class _Term(NamedTuple):
+    """A number times a tensor, or times the product (`addcmul`) or quotient (`addcdiv`) of two."""
+
+    scale: Value
+    method: str
+    tensors: tuple[Expression, ...]
+
+
+class TorchTranslator(Translator):
+    # The last four are keys of a parameter group, where the constants live too.
+    reserved_keywords = frozenset(
+        {"self", "super", "params", "param_names", "initial_lr", "differentiable", "output_axis"}
+    )
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program, Helpers("torch", _WRITTEN, _FILE_NAMES), rate_is_number=True)
+
+    def rule(self) -> Rule:
+        """Takes the update from the weights itself, and gives only the slots."""
+        update, *following = self.run()
+        slots: list[Value] = []
+        for slot, value in zip(self.slots, following, strict=True):
+            slots.append(self._stored(value, slots, slot.name))
+        effects = []
+        if self.adds_decay and self.program.reads(self.program.weights):
+            update = self.decayed(update)
+        elif self.adds_decay:
+            operands = (self.weights, self.scalars[LR], self.scalars[WEIGHT_DECAY])
+            effects.append(Expression("if {2}:\n    {0}.mul_(1 - {1} * {2})", operands, owned=True))
+        step = self._fused(self.weights, self._term(self._tensor(update)), subtract=True)
+        step.template = step.in_place
+        return write_rule(self.inputs, slots, self.helpers.callable, [*effects, step])
+
+    def zeros(self) -> dict[str, str]:
+        return {
+            slot.name: "torch.zeros_like(w)"
+            if slot.shape is Shape.TREE
+            else f"w.new_zeros({shape_source(slot.shape)})"
+            for slot in self.slots
+        }
+
+    def spread(self, value: Value) -> Value:
+        operands = (self._tensor(value), self.weights)
+        return Expression("{0:atom}.expand_as({1})", operands, Shape.TREE)
+
+    def element(self, op: Op, operands: Sequence[Value]) -> Value:
+        if all(map(is_number, operands)):
+            return self.operator(op, operands) or self._of_numbers(op, operands)
+        if op.name == "divide" and (quotient := self._quotient(*operands)):
+            return quotient
+        if written := self.operator(op, operands):
+            return self._arithmetic(written)
+        tensors = tuple(self._tensor(each) for each in operands)
+        if op.name == "power":
+            return infix("**", op.name, *tensors)
+        if op.name in _METHODS:
+            new, in_place = ("{0:atom}." + _METHODS[op.name].format(mark) for mark in ("", "_"))
+            return Expression(new, tensors, tensors[0].shape, owned=True, in_place=in_place)
+        return self.function(op, tensors)
+
+    def _of_numbers(self, op: Op, operands: Sequence[Value]) -> Expression:
+        if op.name == "divide":
+            template = "quotient({0}, {1})"
+        else:
+            function = "torch.pow" if op.name == "power" else self.helpers.for_op(op)
+            template = f"scalar({function}, {fields(operands)})"
+        return Expression(template, tuple(operands), number=True, spare_name="scale")
+
+    def _tensor(self, value: Value) -> Expression:
+        if isinstance(value, Expression) and not value.number:
+            return value
+        return Expression("{0}.new_tensor({1})", (self.weights, value), owned=True)
+
+    def _stored(self, value: Value, others: Sequence[Value], name: str) -> Expression:
+        """A slot is overwritten in the next step, so it must share its memory with nothing."""
+        tensor = self._tensor(value)
+        if not tensor.owned or tensor in others:
+            tensor = Expression("{0:atom}.clone()", (tensor,), tensor.shape, owned=True)
+        tensor.name, tensor.shared = tensor.name or name, True
+        return tensor
+
+    def _quotient(self, x: Value, y: Value) -> Value | None:
+        """A division whose guard is cheaper than a comparison. It needs a finite `x`."""
+        if (
+            not isinstance(x, Expression)
+            or x.number
+            or x.unbounded
+            or not isinstance(y, Expression)
+        ):
+            return None
+        if y.number:
+            return self.call("multiply", x, self.call("divide", 1.0, y))
+        floor = _floor(y)
+        if floor is None:
+            return None
+        operands, rest = ((y,), "") if floor == 0 else ((y, floor), ", {1}")
+        new, in_place = f"divisor({{0:atom}}.clone(){rest})", f"divisor({{0}}{rest})"
+        safe = Expression(new, operands, y.shape, owned=True, in_place=in_place)
+        safe.spare_name = y.spare_name = "denominator"
+        return self._arithmetic(infix("/", "addcdiv", x, safe), "div_")
+
+    def _arithmetic(self, written: Expression, method: str = "") -> Expression:
+        """An operator over a tensor, in the form that takes the fewest passes."""
+        match written.meaning:
+            case ("add" | "subtract" as op, x, y) if not is_number(x) and not is_number(y):
+                if fused := self._sum(x, y, subtract=op == "subtract"):
+                    return fused
+            case "negative", _:
+                written.in_place = "{0:atom}.neg_()"
+                return written
+        name = written.meaning[0]
+        if name in ("add", "multiply"):
+            written.operands = tuple(sorted(written.operands, key=self._is_worth_keeping))
+        if not is_number(written.operands[0]):
+            written.in_place = f"{{0:atom}}.{method or _IN_PLACE[name]}({{1}})"
+        return written
+
+    def _is_worth_keeping(self, value: Value) -> tuple[int, bool]:
+        """Sorts first the operand that an in-place op can most likely overwrite."""
+        if not isinstance(value, Expression) or value.number:
+            return 1, True
+        return -value.shape, value.shared or not value.owned
+
+    def _sum(self, x: Expression, y: Expression, *, subtract: bool) -> Expression | None:
+        first, second = self._term(x), self._term(y)
+        scaled = first.method == second.method == "add"
+        if scaled and not subtract and _complements(first.scale, second.scale):
+            operands = (*second.tensors, *first.tensors, self._coefficient(first.scale))
+            return _method("lerp", "{1}, {2}", operands, Shape(x.shape | y.shape))
+        if not subtract and self._saving(first) > self._saving(second):
+            x, second = y, first
+        plain = second.scale == 1 and second.method == "add"
+        return None if plain else self._fused(x, second, subtract=subtract)
+
+    def _saving(self, term: _Term) -> int:
+        """The passes saved by fusing `term`. A slot's decay is better left to be done in place."""
+        if term.method == "add" and term.tensors[0] in self.slots:
+            return -1
+        return (term.scale != 1) + (term.method != "add")
+
+    def _fused(self, x: Expression, term: _Term, *, subtract: bool) -> Expression:
+        scale, method, tensors = term
+        if subtract and method == "add":
+            method = "sub"
+        elif subtract:
+            scale = self.call("negative", scale)
+        shape = Shape(x.shape | tensors[0].shape | tensors[-1].shape)
+        arguments = "{1}" if len(tensors) == 1 else "{1}, {2}"
+        if scale == 1:
+            return _method(method, arguments, (x, *tensors), shape)
+        arguments += ", alpha={2}" if len(tensors) == 1 else ", value={3}"
+        return _method(method, arguments, (x, *tensors, self._coefficient(scale)), shape)
+
+    def _term(self, tensor: Expression) -> _Term:
+        scale, tensor = self._without_scale(1.0, tensor)
+        match () if tensor.shared else tensor.meaning:
+            case "multiply", Expression(number=False) as x, Expression(number=False) as y:
+                return _Term(scale, "addcmul", (x, y))
+            case "addcdiv", Expression() as x, Expression() as y:
+                scale, x = self._without_scale(scale, x)
+                return _Term(scale, "addcdiv", (x, y))
+        return _Term(scale, "add", (tensor,))
+
+    def _without_scale(self, scale: Value, tensor: Expression) -> tuple[Value, Expression]:
+        while not tensor.shared and tensor.meaning[:1] == ("multiply",):
+            inner, factor = sorted(tensor.operands, key=is_number)
+            if not is_number(factor) or not isinstance(inner, Expression):
+                break
+            scale, tensor = factor if scale == 1 else self.call("multiply", scale, factor), inner
+        return scale, tensor
+
+    def _coefficient(self, number: Value) -> Value:
+        if _fits_float32(number):
+            return number
+        return Expression("in_range({0})", (number,), number=True, spare_name="scale")
+
+
+def _method(name: str, arguments: str, operands: tuple[Value, ...], shape: Shape) -> Expression:
+    new, in_place = (f"{{0:atom}}.{name}{mark}({arguments})" for mark in ("", "_"))
+    return Expression(new, operands, shape, owned=True, in_place=in_place, meaning=(name,))
+
+
+def _complements(x: Value, y: Value) -> bool:
+    """Whether `x` is `1 - y`."""
+    if isinstance(x, Expression):
+        return x.meaning == ("subtract", 1.0, y)
+    return not isinstance(y, Expression) and x == single(1 - y)
+
+
+def _floor(tensor: Expression) -> Value | None:
+    """A number that no element is below, if one is known."""
+    match tensor.meaning:
+        case ("add", x, y) if is_number(x) != is_number(y):
+            inner, number = sorted((x, y), key=is_number)
+            return number if _floor(inner) == 0 else None
+        case (str(op), *_) if op in OPS and Fact.NONNEGATIVE in OPS[op].facts:
+            return 0.0
+    return None
+
+
+def _fits_float32(number: Value) -> bool:
+    """Whether it is a setting or a literal, but for its sign or a subtraction from 1."""
+    if not isinstance(number, Expression):
+        return abs(number) < 3.4e38
+    match number.meaning:
+        case ("negative", Expression() as x) | ("subtract", 1.0, Expression() as x):
+            return not x.operands
+    return not number.operands
