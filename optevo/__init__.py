@@ -7,24 +7,42 @@ if TYPE_CHECKING:
     from optevo.api import evaluate as evaluate
     from optevo.api import load as load
     from optevo.api import optimizer as optimizer
+    from optevo.api import resume as resume
+    from optevo.api import run_funnel as run_funnel
+    from optevo.api import run_search as run_search
+    from optevo.dsl.export import export as export
     from optevo.dsl.fingerprint import fingerprint as fingerprint
     from optevo.dsl.parser import parse as parse
     from optevo.dsl.program import Program as Program
     from optevo.errors import InputError as InputError
     from optevo.proxy_tasks.result import Result as Result
     from optevo.proxy_tasks.task import Task as Task
+    from optevo.report.run import Run as Run
+    from optevo.studies import compare as compare
+    from optevo.studies import replay as replay
+    from optevo.studies import simplify as simplify
+    from optevo.studies import sweep as sweep
 
 # Imported on first use, so that a command or a worker loads only what it needs.
 _HOMES = {
     "InputError": "errors",
     "Program": "dsl.program",
     "Result": "proxy_tasks.result",
+    "Run": "report.run",
     "Task": "proxy_tasks.task",
+    "compare": "studies",
     "evaluate": "api",
+    "export": "dsl.export",
     "fingerprint": "dsl.fingerprint",
     "load": "api",
     "optimizer": "api",
     "parse": "dsl.parser",
+    "replay": "studies",
+    "resume": "api",
+    "run_funnel": "api",
+    "run_search": "api",
+    "simplify": "studies",
+    "sweep": "studies",
 }
 __all__ = list(_HOMES)
 

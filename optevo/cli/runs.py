@@ -1,0 +1,78 @@
+"""The commands that read a run: status, top and lineage."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from optevo.cli.common import JsonOption, app, print_json
+from optevo.cli.options import RunArgument
+from optevo.errors import InputError
+
+if TYPE_CHECKING:
+    from optevo.runtime.children import Child
+
+
+@app.command()
+def status(run: RunArgument, as_json: JsonOption = False) -> None:
+    """Print a run's counters and progress."""
+    from optevo.report.outcome import verdict_line
+    from optevo.report.run import Run
+    from optevo.runtime.progress import duration
+
+    opened = Run(run)
+    now = opened.status()
+    if as_json:
+        print_json(now)
+        return
+    budget = " or ".join(f"{limit:,} {unit}" for unit, limit in now["budget"].items() if limit)
+    outcomes = ", ".join(f"{n:,} {kind}" for kind, n in now["outcomes"].items() if kind != "cached")
+    print(f"proposed  {now['proposed']:,} in {duration(now['seconds'])}, of a budget of {budget}")
+    print(f"cached    {now['cached']:,}")
+    print(f"trained   {now['trained']:,}" + f" ({outcomes})" * bool(outcomes))
+    if now["best"] is not None:
+        print(f"best      program {now['best']}, fitness {now['best_fitness']:+.3f}")
+    if funnel := opened.funnel:
+        print(f"verdict   {verdict_line(funnel)}")
+
+
+@app.command()
+def top(
+    run: RunArgument,
+    count: Annotated[int, typer.Option("-n", min=1, help="How many.")] = 10,
+    as_json: JsonOption = False,
+) -> None:
+    """List a run's best distinct programs, by fitness on the proxies."""
+    from optevo.report.run import Run
+    from optevo.report.tables import top_table
+    from optevo.report.terminal import print_table
+
+    best = Run(run).top(count)
+    if as_json:
+        print_json([_child_json(child) for child in best])
+    else:
+        print_table(top_table(best))
+
+
+@app.command()
+def lineage(
+    program: Annotated[str, typer.Argument(metavar="RUN:ID", help="Or RUN:best.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Show which mutations led to a program, and what each gained."""
+    from optevo.report.run import Run
+    from optevo.report.tables import lineage_table
+    from optevo.report.terminal import print_table
+
+    folder, colon, which = program.rpartition(":")
+    if not colon:
+        raise InputError(f"expected RUN:ID or RUN:best, not {program!r}")
+    line = Run(folder).lineage(which)
+    if as_json:
+        print_json([_child_json(child) for child in line])
+    else:
+        print_table(lineage_table(line))
+
+
+def _child_json(child: "Child") -> dict[str, Any]:
+    kept = "id", "fingerprint", "fitness", "parent", "mutation", "state", "source"
+    return {name: getattr(child, name) for name in kept} | {"statements": child.live}

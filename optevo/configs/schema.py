@@ -1,0 +1,100 @@
+"""What a config may hold. `presets/default.toml` has the defaults, and explains every key."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Seeds = Annotated[int, Field(ge=1, le=100)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Names = Annotated[list[str], Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Budget(Section):
+    """Evolution stops at whichever limit it meets first."""
+
+    minutes: Positive | None = None
+    programs: Count | None = None
+
+
+class Workers(Section):
+    cpus: Positive
+    gpus: NonNegative | None = None
+    job_timeout: Positive
+
+
+class Search(Section):
+    tasks: Names
+    seeds: Seeds
+    final_tasks: list[str]
+    warm_start: Names
+    tune_start: bool
+    ops: Names
+    exclude_ops: list[str]
+    max_slots: Annotated[int, Field(ge=0, le=16)]
+    max_state: NonNegative
+    max_statements: Annotated[int, Field(ge=1, le=1000)]
+    mutations: dict[str, NonNegative]
+    population: Annotated[int, Field(ge=1, le=10**6)]
+    tournament: Annotated[int, Field(ge=1, le=1000)]
+    lookahead: Annotated[int, Field(ge=1, le=10**5)]
+    selective: bool
+    match_scale: bool
+    probe: bool
+    hurdle: Positive | Literal[False]
+    length_penalty: NonNegative
+    cost_penalty: NonNegative
+    round_length: Count
+    independent_rounds: Count
+
+
+class Finalists(Section):
+    count: Count
+    champions: Count
+    simplify: bool
+
+
+class Rung(Section):
+    tasks: list[str]
+    stretch: Count = 1
+    seeds: Seeds = 5
+    tuning_seeds: Annotated[int, Field(ge=0, le=100)] = 1
+    longest: Annotated[int, Field(ge=1, le=64)] = 4
+
+
+class Funnel(Section):
+    references: list[str]
+    up_to: Positive
+    after_search: Positive
+    tune_decay: bool
+    margin: NonNegative
+    rungs: dict[Annotated[str, Field(pattern=r"^[1-9][0-9]{0,11}$")], Rung]
+
+    def ladder(self, up_to: float = float("inf")) -> list[tuple[int, Rung]]:
+        """The rungs that have tasks, each with its scale, from the lowest."""
+        scales = sorted(int(scale) for scale, rung in self.rungs.items() if rung.tasks)
+        return [(scale, self.rungs[str(scale)]) for scale in scales if scale <= up_to]
+
+
+class Sweep(Section):
+    kind: Literal["batch", "sensitivity"]
+    task: str
+    programs: Names
+    batch_sizes: list[Count] = []
+    examples: Count | None = None
+
+
+class Config(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    budget: Budget
+    workers: Workers
+    search: Search
+    finalists: Finalists
+    funnel: Funnel
+    sweeps: list[Sweep] = []
+    programs: dict[str, str] = {}

@@ -1,0 +1,112 @@
+"""Chooses a search's finalists from its whole history, by how they do on a larger task."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from optevo.configs.schema import Config
+from optevo.dsl.program import Program
+from optevo.dsl.rewrite import proportional, tidy
+from optevo.funnel.record import Contestant
+from optevo.funnel.verdicts import gain
+from optevo.proxy_tasks.trial import Procedure, Purpose
+from optevo.proxy_tasks.tuning import Setting, Tuner
+from optevo.runtime import children
+from optevo.runtime.children import Child
+from optevo.runtime.lab import Lab
+from optevo.runtime.store import Store
+
+_PARTING = 0.003
+"""A fall on the larger tasks that is smaller than this may well be chance."""
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """A program's fitness on the proxies, and its gain over the warm start on the larger tasks."""
+
+    child: int
+    champion: bool
+    fitness: float
+    gain: float
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The finalists of a search that had `proposed` children, and what they were chosen on."""
+
+    proposed: int
+    tasks: list[str]
+    transfers: list[Transfer]
+    finalists: list[Contestant]
+
+    @property
+    def parted_at(self) -> Transfer | None:
+        """The champion after which fitness went on rising while the larger tasks got worse."""
+        line = [each for each in self.transfers if each.champion]
+        peak = max(line, key=lambda each: each.gain, default=None)
+        return peak if peak and peak.gain - line[-1].gain > _PARTING else None
+
+
+def larger_tasks(config: Config) -> tuple[list[str], int]:
+    """Up to two tasks of the second rung, for choice ones unseen by the search, and its stretch."""
+    rung = config.funnel.ladder()[:2][-1][1]
+    seen = {*config.search.tasks, *config.search.final_tasks}
+    return [task for task in rung.tasks if task not in seen][:2] or rung.tasks[:2], rung.stretch
+
+
+def select(lab: Lab, searched: Store, config: Config) -> Procedure[Selection]:
+    """`searched` holds the search, and need not be the lab's own store."""
+    tasks, stretch = larger_tasks(config)
+    history = _thinned(children.champions(searched), config.finalists.champions)
+    latest = _distinct(children.top(searched, 50), config.finalists.count + 1)
+    entrants = sorted({each.id: each for each in (*history, *latest)}.values(), key=lambda c: c.id)
+
+    def loss_of(program: Program, task: str) -> Procedure[float]:
+        steps = lab.facts[task].steps * stretch
+        seeds = Purpose.SELECTION.seeds(config.seed, 3)
+        first, *others = [replace(t, steps=steps) for t in lab.trials(program, [task], seeds)]
+        tuner = Tuner(program, [first])
+        setting = yield from tuner.rate(Setting(0.5, shrink=None), 2)
+        return fmean(result.loss for result in (yield tuner.trials(setting, others)))
+
+    def losses_of(child: Child) -> Procedure[list[float]]:
+        return (yield [loss_of(_entry(child), task) for task in tasks])
+
+    losses = yield [losses_of(child) for child in entrants]
+    gains = {
+        c.id: fmean(map(gain, losses[0], own)) for c, own in zip(entrants, losses, strict=True)
+    }
+    found = sorted((c for c in entrants if c.parent is not None), key=lambda c: -gains[c.id])
+    return Selection(
+        children.totals(searched).proposed,
+        tasks,
+        [Transfer(c.id, c.champion, c.fitness or 0.0, gains[c.id]) for c in entrants],
+        [
+            Contestant(f"found-{child.id}", str(_entry(child)), "candidate", child.id)
+            for child in _distinct(found, config.finalists.count)
+        ],
+    )
+
+
+def _entry(child: Child) -> Program:
+    """As it will be handed to a user, and so as it must be validated."""
+    return tidy(proportional(child.program(f"found-{child.id}")))
+
+
+def _thinned(line: Sequence[Child], count: int) -> list[Child]:
+    """The first, the last, and others evenly between."""
+    picks = {round(n * (len(line) - 1) / max(count - 1, 1)) for n in range(max(count, 2))}
+    return [each for index, each in enumerate(line) if index in picks]
+
+
+def _distinct(ranked: Sequence[Child], count: int) -> list[Child]:
+    """Without near-copies, which differ from a better one in their numbers and at most one op."""
+    kept: list[tuple[Child, Counter[str]]] = []
+    for child in ranked:
+        ops = Counter(statement.op for statement in tidy(child.program()).statements)
+        if len(kept) < count and all(
+            (ops - other).total() + (other - ops).total() > 1 for _, other in kept
+        ):
+            kept.append((child, ops))
+    return [child for child, _ in kept]

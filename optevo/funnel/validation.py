@@ -1,0 +1,36 @@
+"""From a search to its contestants: finalists chosen on a larger task, and then simplified."""
+
+from dataclasses import replace
+
+from optevo.configs.schema import Config
+from optevo.funnel.finalists import Selection, larger_tasks, select
+from optevo.funnel.record import Contestant
+from optevo.funnel.simplification import Simplification, simplify
+from optevo.proxy_tasks.trial import Procedure
+from optevo.runtime import children
+from optevo.runtime.lab import Lab
+from optevo.runtime.store import Store
+
+
+def finalists(lab: Lab, searched: Store, config: Config) -> list[Contestant]:
+    """Simplified before the funnel, so that what is validated is what a user is given."""
+    stored = searched.get("selection", Selection)
+    if stored and stored.proposed == children.totals(searched).proposed:
+        return stored.finalists
+    lab.prepare([*config.search.tasks, *larger_tasks(config)[0]])
+    selection = lab.run(select(lab, searched, config), "finalists")
+    steps: dict[str, Simplification] = {}
+    if config.finalists.simplify:
+        steps = lab.run(_simplify_all(lab, config, selection.finalists), "simplify")
+        shorter = [replace(each, source=steps[each.name].source) for each in selection.finalists]
+        selection = replace(selection, finalists=shorter)
+    if searched is lab.store:
+        lab.store.put(selection=selection, simplifications=steps)
+    return selection.finalists
+
+
+def _simplify_all(
+    lab: Lab, config: Config, found: list[Contestant]
+) -> Procedure[dict[str, Simplification]]:
+    done = yield [simplify(lab, each.program(), config.search.tasks, config.seed) for each in found]
+    return {each.name: result for each, result in zip(found, done, strict=True)}

@@ -1,0 +1,38 @@
+"""What a run records of each task, and all that the driver needs to know of it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class TaskFacts:
+    """A task without its code and data.
+
+    Attributes:
+        origin: How it was named: a built-in's name, `name@FOLDER`, `file.py:name` or `python`.
+        tensors: The shapes of its weights.
+        examples: The length of its training split, unless it makes its own batches.
+        data: A digest of its three splits.
+        code: A digest of its model and loss, which holds within one version of JAX.
+        jax: That version.
+    """
+
+    name: str
+    origin: str
+    steps: int
+    batch_size: int
+    tensors: tuple[tuple[int, ...], ...]
+    examples: int | None
+    flops: float
+    data: str
+    code: str
+    jax: str
+
+    def change_from(self, before: "TaskFacts") -> str | None:
+        """What is no longer as it was, if anything."""
+        if before.data != self.data:
+            return "data"
+        if (before.steps, before.batch_size) != (self.steps, self.batch_size):
+            return "steps or batch size"
+        if before.tensors != self.tensors or (before.jax == self.jax and before.code != self.code):
+            return "model or loss"
+        return None

@@ -1,0 +1,211 @@
+"""A run folder's database: one writer, any number of readers, and nothing in it that executes."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
+
+from optevo.errors import InputError
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+FILENAME = "run.sqlite"
+_APPLICATION_ID = int.from_bytes(b"oevo")
+_SCHEMA = f"""
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE documents (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE trials (
+    key TEXT PRIMARY KEY, stage TEXT NOT NULL, name TEXT NOT NULL, source TEXT NOT NULL,
+    task TEXT NOT NULL, seed INTEGER NOT NULL, steps INTEGER NOT NULL, batch_size INTEGER,
+    points INTEGER NOT NULL, test INTEGER NOT NULL, result TEXT NOT NULL
+);
+CREATE TABLE children (
+    id INTEGER PRIMARY KEY, parent INTEGER, mutation TEXT NOT NULL, outcome TEXT NOT NULL,
+    same_as INTEGER, key TEXT NOT NULL, fingerprint TEXT NOT NULL, fitness REAL,
+    statements INTEGER NOT NULL, live INTEGER NOT NULL, state REAL NOT NULL,
+    champion INTEGER NOT NULL, elapsed REAL NOT NULL, assessment TEXT, source TEXT NOT NULL
+);
+CREATE INDEX ranking ON children (fitness DESC, id) WHERE outcome = 'ok';
+CREATE INDEX champions ON children (id) WHERE champion;
+"""
+
+
+class Store:
+    """Open one with `reading`, `writing` or `creating`."""
+
+    def __init__(self, connection: sqlite3.Connection, folder: Path | None) -> None:
+        self._connection, self.folder = connection, folder
+
+    def rows(self, query: str, *parameters: Any) -> Iterator[Any]:
+        return self._connection.execute(query, parameters)
+
+    def insert(self, table: str, rows: Sequence[Sequence[Any]], **documents: Any) -> None:
+        """Add rows and replace documents, all or nothing."""
+        with self._connection:
+            if rows:
+                marks = ", ".join("?" * len(rows[0]))
+                self._connection.executemany(f"REPLACE INTO {table} VALUES ({marks})", rows)
+            named = [(name, to_json(value)) for name, value in documents.items()]
+            self._connection.executemany("REPLACE INTO documents VALUES (?, ?)", named)
+
+    def put(self, **documents: Any) -> None:
+        self.insert("documents", [], **documents)
+
+    def get(self, name: str, kind: type[T]) -> T | None:
+        row = next(self.rows("SELECT json FROM documents WHERE name = ?", name), None)
+        return self.decode(row[0], kind) if row else None
+
+    def decode(self, text: str, kind: type[T]) -> T:
+        try:
+            return _adapter(kind).validate_python(json.loads(text))  # type: ignore[no-any-return]
+        except (ValidationError, ValueError, TypeError):
+            raise InputError(
+                f"{self.folder}: the run's store is damaged: a record is unreadable"
+            ) from None
+
+
+def to_json(value: Any) -> str:
+    """JSON as Python writes it, in which an infinite loss is `Infinity`."""
+    return json.dumps(value, default=vars, separators=(",", ":"))
+
+
+def is_run(folder: Path) -> bool:
+    return os.path.isfile(folder / FILENAME)  # noqa: PTH113 (which, unlike Path, never raises)
+
+
+def refuse_existing(folder: Path) -> None:
+    if is_run(folder):
+        raise InputError(f"{folder} already holds a run; resume it, or choose another --out")
+    if folder.exists() and (not folder.is_dir() or {p.name for p in folder.iterdir()} - _LEFTOVERS):
+        raise InputError(f"{folder} exists and is not an empty folder; choose another --out")
+
+
+def refuse_busy(folder: Path) -> None:
+    """Fail now as `writing` would later, when workers have been started for nothing."""
+    with _explained(folder):
+        _connect(folder, "ro").close()  # Refuses what is no run before a lock file is made in it.
+    with _lock(folder):
+        pass
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[Store]:
+    """Sees the run as it was at one moment, and never blocks its writer."""
+    with _explained(folder), closing(_connect(folder, "ro")) as connection:
+        connection.execute("BEGIN")
+        yield Store(connection, folder)
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[Store]:
+    refuse_busy(folder)
+    with _explained(folder), _lock(folder), _write_ahead(folder) as connection:
+        yield Store(connection, folder)
+
+
+@contextmanager
+def creating(folder: Path | None, **documents: Any) -> Iterator[Store]:
+    """A new run that holds `documents`. Without a folder it lives in memory."""
+    if folder is None:
+        with closing(_new(":memory:", documents)) as connection:
+            yield Store(connection, None)
+        return
+    refuse_existing(folder)
+    with _explained(folder), ExitStack() as stack:
+        stack.enter_context(_lock(folder))
+        refuse_existing(folder)
+        # Built aside and renamed, so that a kill leaves either a run that resumes or none.
+        draft = folder / _DRAFT
+        draft.unlink(missing_ok=True)
+        _new(draft, documents).close()
+        draft.rename(folder / FILENAME)
+        yield Store(stack.enter_context(_write_ahead(folder)), folder)
+
+
+_DRAFT, _LOCK = ".draft", ".lock"
+_LEFTOVERS = {_DRAFT, f"{_DRAFT}-journal", _LOCK}
+
+
+def _new(path: Path | str, documents: dict[str, Any]) -> sqlite3.Connection:
+    connection = sqlite3.connect(path)
+    connection.executescript(_SCHEMA)
+    Store(connection, None).put(**documents)
+    return connection
+
+
+def _connect(folder: Path, mode: str) -> sqlite3.Connection:
+    if not is_run(folder):
+        raise InputError(f"{folder} is not a run folder: it has no {FILENAME}")
+    uri = f"{(folder / FILENAME).resolve().as_uri()}?mode={mode}"
+    with ExitStack() as on_failure:
+        connection = on_failure.enter_context(closing(sqlite3.connect(uri, uri=True, timeout=30)))
+        connection.execute("PRAGMA trusted_schema = OFF")
+        if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise InputError(f"{folder}: {FILENAME} is damaged, or is not a run's store")
+        if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has store format {version}, and this optevo reads up to "
+                f"{FORMAT_VERSION}; upgrade optevo"
+            )
+        on_failure.pop_all()
+    return connection
+
+
+@contextmanager
+def _write_ahead(folder: Path) -> Iterator[sqlite3.Connection]:
+    with closing(_connect(folder, "rw")) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = NORMAL")
+        try:
+            yield connection
+        finally:
+            # At rest a run is one file, which also opens in a read-only folder. If someone is
+            # reading just now it stays as it is, which is just as valid.
+            connection.execute("PRAGMA busy_timeout = 0")
+            with suppress(sqlite3.OperationalError):
+                connection.execute("PRAGMA journal_mode = DELETE")
+
+
+@contextmanager
+def _lock(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / _LOCK, timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"{folder}: another optevo command is writing to this run") from None
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            cause = f"cannot write to the disk, which may be full ({error}); what is stored is safe"
+        elif name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY")):
+            cause = f"cannot open the run's store ({error})"
+        else:
+            cause = f"the run's store is damaged ({error})"
+        raise InputError(f"{folder}: {cause}") from error
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

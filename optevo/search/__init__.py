@@ -1,0 +1,1 @@
+"""Regularized evolution of programs: mutation, the cache, restarts and fitness."""

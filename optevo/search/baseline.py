@@ -1,0 +1,92 @@
+"""What a search measures against and starts from: tuned AdamW, and the tuned warm start."""
+
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from optevo.configs.schema import Config
+from optevo.dsl.program import Program
+from optevo.dsl.rewrite import inline_constants
+from optevo.errors import InputError
+from optevo.proxy_tasks.result import Result
+from optevo.proxy_tasks.trial import Procedure, Purpose
+from optevo.proxy_tasks.tuning import Setting, Tuner
+from optevo.runtime import settings
+from optevo.runtime.lab import Lab
+from optevo.search.genome import from_tuned
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One of the runs that make up a child's fitness.
+
+    Attributes:
+        baseline: The loss of tuned AdamW in this run.
+        unit: How much loss is one unit of fitness: what AdamW gives up in a run half as long.
+            That puts tasks on one scale, on which 1 is roughly twice as fast.
+        weight: Its share of the fitness. Each task has the same.
+        rate: The factor on a child's learning rate that suited the warm start on this task.
+        stretch: Its length over the first stage's.
+    """
+
+    task: str
+    seed: int
+    baseline: float
+    unit: float
+    weight: float
+    rate: float
+    stretch: float
+
+
+@dataclass(frozen=True)
+class Groundwork:
+    stages: list[Stage]
+    starts: list[str]
+    """The text of the first children."""
+
+
+def groundwork(lab: Lab, config: Config) -> Procedure[Groundwork]:
+    search = config.search
+    counts = dict.fromkeys(search.final_tasks, 1) | dict.fromkeys(search.tasks, search.seeds)
+    adamw = settings.program(config, settings.BASELINE)
+    starts = [settings.program(config, name) for name in search.warm_start]
+
+    def tune_on_each(program: Program) -> Procedure[dict[str, Setting]]:
+        tuners = [
+            Tuner(program, lab.trials(program, [task], Purpose.TUNING.seeds(config.seed, count)))
+            for task in counts
+            for count in [2 if task in search.tasks else 1]
+        ]
+        found = yield [t.tune(Setting(), wide=True, betas=program == adamw) for t in tuners]
+        return dict(zip(counts, found, strict=True))
+
+    tuned, *of_starts = yield [tune_on_each(p) for p in [adamw, *starts * search.tune_start]]
+    first_steps = lab.facts[search.tasks[0]].steps
+    rates = dict.fromkeys(counts, 1.0)
+    if search.tune_start:
+        middles = [Setting.middle([each[task] for task in search.tasks]) for each in of_starts]
+        rates = {task: of_starts[0][task].scale / middles[0].scale for task in counts}
+        starts = [
+            from_tuned(
+                replace(s, shrink=None).applied(p, first_steps), (s.shrink or 0) / first_steps
+            )
+            for p, s in zip(starts, middles, strict=True)
+        ]
+
+    def stages_of(task: str) -> Procedure[list[Stage]]:
+        trials = lab.trials(adamw, [task], Purpose.SEARCH.seeds(config.seed, counts[task]))
+        tuner, steps = Tuner(adamw, trials), lab.facts[task].steps
+        halves = [replace(trial, steps=max(steps // 2, 1)) for trial in trials]
+        results: list[Result] = yield tuner.trials(tuned[task], [*trials, *halves])
+        full = [result.loss for result in results[: len(trials)]]
+        if any(result.status != "ok" for result in results):
+            raise InputError(f"task {task!r}: even tuned AdamW diverges; is the loss finite?")
+        gap = fmean(result.loss for result in results[len(trials) :]) - fmean(full)
+        unit = max(gap, 0.01 * abs(fmean(full)), 1e-12)
+        shared = unit, 1 / len(counts) / len(trials), rates[task], steps / first_steps
+        return [Stage(task, t.seed, loss, *shared) for t, loss in zip(trials, full, strict=True)]
+
+    by_task = dict(zip(counts, (yield [stages_of(task) for task in counts]), strict=True))
+    stages = [by_task[task][n] for n in range(search.seeds) for task in search.tasks]
+    stages += [by_task[task][0] for task in search.final_tasks if task not in search.tasks]
+    texts = [str(start if search.tune_start else inline_constants(start)) for start in starts]
+    return Groundwork(stages, texts)

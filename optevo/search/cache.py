@@ -1,0 +1,27 @@
+"""Remembers, by fingerprint, which programs have been trained or are being trained."""
+
+from dataclasses import replace
+
+from optevo.runtime.children import Assessment
+
+
+class Cache:
+    def __init__(self, *, keep_details: bool) -> None:
+        """Details beyond fitness matter only where a cached child may become a parent."""
+        self._keep_details = keep_details
+        self._entries: dict[str, tuple[int, Assessment | None]] = {}
+
+    def claim(self, key: str, number: int) -> bool:
+        """Whether child `number` is the first with this fingerprint, and so needs training."""
+        return self._entries.setdefault(key, (number, None))[0] == number
+
+    def fill(self, key: str, number: int, assessment: Assessment) -> None:
+        if not self._keep_details:
+            assessment = replace(assessment, gains=(), distance=None, fall=None)
+        self._entries[key] = number, assessment
+
+    def original(self, key: str) -> tuple[int, Assessment]:
+        """Children are settled in order, so a copy's original has its result by then."""
+        number, assessment = self._entries[key]
+        assert assessment
+        return number, assessment

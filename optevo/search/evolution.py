@@ -1,0 +1,122 @@
+"""Regularized evolution, as ask and tell. It knows nothing of workers, the store or the clock."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle, islice
+from random import Random
+
+from optevo.configs.schema import Search
+from optevo.dsl.parser import parse
+from optevo.dsl.program import Program
+from optevo.runtime.children import Assessment
+from optevo.search.mutator import mutate
+from optevo.search.space import Space
+
+_PENDING_PER_LOOKAHEAD = 50
+"""Bounds the children in waiting when nearly all of them are cache hits."""
+
+
+@dataclass
+class Member:
+    """A child as the population holds it. One read from the store is parsed only if it breeds."""
+
+    id: int
+    genome: Program | str
+    assessment: Assessment
+
+    @cached_property
+    def program(self) -> Program:
+        return parse(self.genome) if isinstance(self.genome, str) else self.genome
+
+    @property
+    def fitness(self) -> float:
+        return -math.inf if self.assessment.fitness is None else self.assessment.fitness
+
+
+@dataclass(frozen=True)
+class Proposal:
+    id: int
+    parent: Member | None
+    mutation: str
+    program: Program
+
+
+class Evolution:
+    """What child `i` is depends on the seed, on `i`, and on the results that it is let see.
+
+    It sees all children but the latest, which hold `lookahead` that needed training. So the order
+    in which results arrive, and how many are awaited at once, change nothing.
+    """
+
+    def __init__(self, search: Search, seed: int, space: Space, starts: Sequence[Program]) -> None:
+        self._search, self._seed, self._space, self._starts = search, seed, space, starts
+        self.proposed = 0
+        self._population: deque[Member] = deque(maxlen=search.population)
+        self._founders: list[Member] = []
+        self._best: Member | None = None
+        self._round = -1
+        self._unseen: deque[tuple[int, bool]] = deque()
+        self._unseen_in_training = 0
+        self._told: dict[int, Member] = {}
+
+    def is_ready(self) -> bool:
+        """Whether every result that the next child is to see has been told."""
+        while self._must_see_oldest():
+            number, trained = self._unseen[0]
+            if number not in self._told:
+                return False
+            self._unseen.popleft()
+            self._unseen_in_training -= trained
+            self._see(self._told.pop(number), trained)
+        if self.proposed >= len(self._starts) and self._round != self._round_of(self.proposed):
+            self._restart()
+        return True
+
+    def ask(self) -> Proposal:
+        """The next child. Call `is_ready` before, and `expect` after."""
+        number = self.proposed
+        if number < len(self._starts):
+            return Proposal(number, None, "start", self._starts[number])
+        random = Random(f"{self._seed} {number}")
+        entrants = random.choices(self._population, k=self._search.tournament)
+        parent = max(entrants, key=lambda member: member.fitness)
+        name, child = mutate(parent.program, random, self._space, self._search.mutations)
+        return Proposal(number, parent, name, child)
+
+    def expect(self, *, trained: bool) -> None:
+        """Count the next child as proposed, and say whether it needs training."""
+        self._unseen.append((self.proposed, trained))
+        self._unseen_in_training += trained
+        self.proposed += 1
+
+    def tell(self, member: Member) -> None:
+        self._told[member.id] = member
+
+    def _must_see_oldest(self) -> bool:
+        lookahead = self._search.lookahead
+        return bool(self._unseen) and (
+            self._unseen_in_training >= lookahead
+            or len(self._unseen) >= lookahead * _PENDING_PER_LOOKAHEAD
+            or self._unseen[0][0] < len(self._starts) <= self.proposed
+        )
+
+    def _see(self, member: Member, trained: bool) -> None:
+        if not self._best or member.fitness > self._best.fitness:
+            self._best = member
+        worthy = not self._search.selective or (trained and member.assessment.outcome == "ok")
+        if member.id < len(self._starts):
+            self._founders.append(member)
+        elif worthy and self._round_of(member.id) == self._round:
+            self._population.append(member)  # And so the oldest leaves.
+
+    def _round_of(self, number: int) -> int:
+        return number // self._search.round_length
+
+    def _restart(self) -> None:
+        self._round = self._round_of(self.proposed)
+        from_best = self._best and self._round >= self._search.independent_rounds
+        founders = [self._best] if self._best and from_best else self._founders
+        self._population.extend(islice(cycle(founders), self._search.population))

@@ -1,0 +1,63 @@
+"""The frame `update = (direction + w * weight_decay) * lr` around the part that mutates.
+
+Left within mutation's reach, `lr` gets reshaped to suit the proxies' short runs, and that gain
+does not carry over. In the frame it also means to a user what it means in optax.
+"""
+
+from dataclasses import replace
+
+from optevo.dsl.program import LR, WEIGHT_DECAY, Program, Statement
+from optevo.dsl.prune import prune
+from optevo.dsl.rewrite import inline_constants, proportional, tidy
+from optevo.proxy_tasks.tuning import rounded
+
+
+def framed(core: Program, lr: float, weight_decay: float) -> Program:
+    fresh = core.fresh_names()
+    decay, total, update = next(fresh), next(fresh), next(fresh)
+    statements = (
+        Statement(decay, "multiply", (core.weights, WEIGHT_DECAY)),
+        *core.statements,
+        Statement(total, "add", (core.returns[0], decay)),
+        Statement(update, "multiply", (total, LR)),
+    )
+    constants, returns = ((WEIGHT_DECAY, weight_decay),), (update, *core.returns[1:])
+    return replace(core, lr=lr, constants=constants, statements=statements, returns=returns)
+
+
+def core_of(genome: Program) -> Program:
+    returns = (str(genome.statements[-2].operands[0]), *genome.returns[1:])
+    return replace(genome, constants=(), statements=genome.statements[1:-2], returns=returns)
+
+
+def decay_of(genome: Program) -> float:
+    return genome.constants[0][1]
+
+
+def with_rate(genome: Program, lr: float, stretch: float = 1.0) -> Program:
+    """With decay adjusted to shrink the weights as much, over a run `stretch` times as long."""
+    if lr == genome.lr and stretch == 1:
+        return genome
+    decay = rounded(decay_of(genome) * genome.lr / lr / stretch)
+    return replace(genome, lr=lr, constants=((WEIGHT_DECAY, decay),))
+
+
+def from_tuned(program: Program, shrink_per_step: float) -> Program:
+    """The genome of a warm start, which comes tuned but for its decay."""
+    if WEIGHT_DECAY in dict(program.constants):
+        program = program.with_constants(**{WEIGHT_DECAY: 0.0})
+    program = proportional(inline_constants(prune(program)))
+    core = tidy(
+        replace(program, statements=(Statement(LR, "identity", (1.0,)), *program.statements))
+    )
+    while (shorter := tidy(replace(core, statements=tuple(map(_zeroed, core.statements))))) != core:
+        core = shorter
+    return framed(core, program.lr, rounded(shrink_per_step / program.lr))
+
+
+def _zeroed(statement: Statement) -> Statement:
+    """A product with zero or a sum with it as a plain copy, which clears the old decay away."""
+    target, op, operands = statement
+    if op not in ("multiply", "add") or 0.0 not in operands:
+        return statement
+    return Statement(target, "identity", (operands[operands[0] == 0] if op == "add" else 0.0,))

@@ -1,0 +1,71 @@
+"""The programs that a search may visit."""
+
+from dataclasses import dataclass
+from random import Random
+
+from optevo.configs.schema import Search
+from optevo.dsl.measures import Tensors, state_size
+from optevo.dsl.ops import OP_SETS, OPS, SPELLINGS, Op, Scope
+from optevo.dsl.program import Program
+from optevo.dsl.typecheck import ShapeError, slot_shapes
+from optevo.errors import InputError, unknown
+
+_EXOTIC = 0.15
+"""How often a costly element-wise function, such as `arccosh`, is drawn beside a plain op."""
+
+
+@dataclass(frozen=True)
+class Space:
+    """Attributes are as in the config. `framed` says that mutations may not read `lr`."""
+
+    ops: tuple[Op, ...]
+    framed: bool
+    max_slots: int
+    max_state: float
+    max_statements: int
+    tensors: Tensors
+
+    @classmethod
+    def of(cls, search: Search, tensors: Tensors) -> "Space":
+        limits = search.max_slots, search.max_state, search.max_statements
+        return cls(allowed_ops(search), search.tune_start, *limits, tensors)
+
+    def fault(self, program: Program) -> str | None:
+        """Why `program` is outside this space, if it is."""
+        if len(program.statements) > self.max_statements:
+            return f"it has more than max_statements = {self.max_statements} statements"
+        if len(program.slots) > self.max_slots:
+            return f"it has more than max_slots = {self.max_slots} slots"
+        try:
+            shapes = slot_shapes(program)
+        except ShapeError as error:
+            return str(error)
+        surely_fits = len(shapes) <= self.max_state and not any(s.is_factor for s in shapes)
+        if not surely_fits and state_size(program, self.tensors) > self.max_state:
+            return f"it keeps more state than max_state = {self.max_state}"
+        return None
+
+    def draw(self, random: Random, arity: int | None = None) -> Op | None:
+        """An op for a mutation of live code: first an op set, then an op of it."""
+        fitting = [op for op in self.ops if arity in (None, op.arity) and op.arity]
+        sets = [[op for op in fitting if op.name in names] for names in OP_SETS.values()]
+        if not fitting:
+            return None
+        ops = random.choice([each for each in sets if each])
+        weights = [_EXOTIC if op.scope is Scope.ELEMENT and op.cost > 2 else 1 for op in ops]
+        return random.choices(ops, weights)[0]
+
+
+def allowed_ops(search: Search) -> tuple[Op, ...]:
+    names = _expand(search.ops, "ops") - _expand(search.exclude_ops, "exclude_ops")
+    if not names:
+        raise InputError("search.exclude_ops leaves none of search.ops")
+    return tuple(op for op in OPS.values() if op.name in names)
+
+
+def _expand(names: list[str], key: str) -> set[str]:
+    known = {name: (op.name,) for name, op in SPELLINGS.items()} | dict(OP_SETS)
+    for name in names:
+        if name not in known:
+            raise InputError(f"search.{key}: {unknown('op or op set', name, known)}")
+    return {each for name in names for each in known[name]}

@@ -1,0 +1,139 @@
+"""The jobs that answer a question by training: which optimizer, how sensitive, and is it true."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal, Unpack
+
+from optevo.api import Folder, ProgramLike, configure, load, several
+from optevo.configs.schema import Config
+from optevo.dsl.library import BUILT_IN
+from optevo.errors import InputError
+from optevo.funnel import comparison, simplification
+from optevo.funnel import replay as replaying
+from optevo.funnel.comparison import Comparison
+from optevo.funnel.ladder import field_of
+from optevo.funnel.record import Contestant
+from optevo.funnel.simplification import Simplification
+from optevo.funnel.sweeps import SweepRecord, run_sweep
+from optevo.report.run import Run
+from optevo.runtime import store
+from optevo.runtime.session import Where, new_or_existing, session
+from optevo.runtime.settings import resolve
+from optevo.runtime.tasks import TaskLike, TaskSet
+
+
+def compare(
+    programs: Iterable[ProgramLike] | None = None,
+    task: TaskLike = "mlp",
+    *,
+    max_memory: str | None = None,
+    seeds: int = 5,
+    seed: int | None = None,
+    out: Folder | None = None,
+    **where: Unpack[Where],
+) -> Comparison:
+    """Tune each program equally on `task`, rank them, and recommend one.
+
+    Args:
+        programs: By default every built-in.
+        max_memory: A limit on the optimizer's state, such as `1x` (the weights' size) or `64MB`.
+        seeds: How many fresh seeds each is trained on once it is tuned.
+        out: A run folder to keep the results in, from which a repeated call goes on.
+    """
+    entered = [Contestant.of(load(each)) for each in several(programs or BUILT_IN)]
+    limit = comparison.memory_limit(max_memory) if max_memory else None
+    tasks = TaskSet()
+    rung = {"tasks": [tasks.add(task)], "seeds": seeds}
+    config = _config(tasks, seed, {"funnel.rungs": {"1": rung}, "funnel.references": []})
+    contestants = field_of(config, entered)
+    names = [each.name for each in contestants if each.source in {e.source for e in entered}]
+    with session(config, tasks, new_or_existing(_path(out), config), **where) as lab:
+        result = comparison.compare(
+            lab, config, contestants, names, config.funnel.rungs["1"], limit
+        )
+        earlier = lab.store.get("comparisons", list[Comparison]) or []
+        lab.store.put(comparisons=earlier + [result] * (result not in earlier))
+    return result
+
+
+def sweep(
+    kind: Literal["batch", "sensitivity"],
+    programs: Iterable[ProgramLike],
+    task: TaskLike = "mlp",
+    *,
+    batch_sizes: Sequence[int] = (),
+    examples: int | None = None,
+    seed: int | None = None,
+    out: Folder | None = None,
+    **where: Unpack[Where],
+) -> SweepRecord:
+    """Map tuned loss against batch size, or loss against learning rate and weight decay.
+
+    Args:
+        batch_sizes: By default the powers of 4 from 1, and the full batch.
+        examples: Train on this many at each batch size. By default the steps are held instead.
+        out: A run folder to keep the sweep in, whose report then shows it.
+    """
+    tasks = TaskSet()
+    loaded = [Contestant.of(load(each)) for each in several(programs)]
+    field = field_of(_config(tasks, seed, {"funnel.references": []}), loaded)
+    sources = {
+        each.name: each.source for each in field if each.source in {e.source for e in loaded}
+    }
+    plan = {"kind": kind, "task": tasks.add(task), "programs": list(sources)}
+    sizes = {"batch_sizes": list(batch_sizes), "examples": examples}
+    config = _config(tasks, seed, {"sweeps": [plan | sizes], "programs": sources})
+    with session(config, tasks, new_or_existing(_path(out), config), **where) as lab:
+        return run_sweep(lab, config, config.sweeps[0])
+
+
+def simplify(
+    program: ProgramLike,
+    *,
+    tasks: Sequence[TaskLike] | TaskLike = (),
+    seed: int | None = None,
+    **where: Unpack[Where],
+) -> Simplification:
+    """Rewrite a program exactly, then drop what training on `tasks` shows not to matter."""
+    loaded, named = load(program), TaskSet()
+    config = _config(named, seed, {})
+    names = [named.add(task) for task in several(tasks)] or config.search.tasks
+    with session(config, named, store.creating(None), **where) as lab:
+        lab.prepare(names)
+        return lab.run(simplification.simplify(lab, loaded, names, config.seed), "simplify")
+
+
+def replay(
+    run: Folder,
+    *,
+    rung: int | None = None,
+    program: str | None = None,
+    verdicts_only: bool = False,
+    tolerance: float = replaying.TOLERANCE,
+    tasks: Sequence[TaskLike] | TaskLike = (),
+    **where: Unpack[Where],
+) -> replaying.Replay:
+    """Train a run's recorded trials again, and compare. The folder is only read.
+
+    Args:
+        rung: Only this rung, by its scale.
+        program: Only this contestant, by its name.
+        verdicts_only: Leave out the runs that only served tuning and speed-ups.
+        tolerance: The relative difference in a run's loss that still counts as agreement.
+        tasks: Any of your own that the run uses.
+    """
+    if not 0 <= tolerance < 1:
+        raise InputError(f"tolerance must be at least 0 and below 1, not {tolerance}")
+    opened = Run(run)
+    with store.reading(opened.folder) as record:
+        script = replaying.script(record, rung, program, verdicts_only=verdicts_only)
+    with session(opened.config, TaskSet(several(tasks)), store.creating(None), **where) as lab:
+        return replaying.replay(lab, script, tolerance)
+
+
+def _config(tasks: TaskSet, seed: int | None, overrides: dict[str, object]) -> Config:
+    return resolve(configure("default", overrides, seed=seed), tasks)
+
+
+def _path(folder: Folder | None) -> Path | None:
+    return Path(folder).expanduser() if folder else None
