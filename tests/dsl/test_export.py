@@ -154,6 +154,7 @@ def test_random_programs_agree_with_the_engine():
         "w = w * 0.5; g = g + w; lr = lr * b; return g * lr + a, mean(g) * lr, b + 1 / step",
         "a = a * 0.5 + dot(g, w); b = row_mean(g) + b * 0.5; return a * lr * mean(b), a, b",
         "return lr * (a + b), 1, columns(g)",
+        "a = interp(log(g), a, 0.9); return g / (sqrt(a) + 1) * lr, a, b",
         "return (tanh(log(a) / abs(a)) + g / (abs(g) + c)) * lr, g, b",
     ],
 )

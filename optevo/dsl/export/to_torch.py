@@ -165,7 +165,8 @@ class TorchTranslator(Translator):
     def _sum(self, x: Expression, y: Expression, *, subtract: bool) -> Expression | None:
         first, second = self._term(x), self._term(y)
         scaled = first.method == second.method == "add"
-        if scaled and not subtract and _complements(first.scale, second.scale):
+        finite = not (x.unbounded or y.unbounded)  # lerp would turn an infinity into NaN.
+        if scaled and finite and not subtract and _complements(first.scale, second.scale):
             operands = (*second.tensors, *first.tensors, self._coefficient(first.scale))
             return _method("lerp", "{1}, {2}", operands, Shape(x.shape | y.shape))
         if not subtract and self._saving(first) > self._saving(second):
