@@ -1,0 +1,115 @@
+"""Looks for weights and gradients on which two programs differ by more than rounding explains."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from optevo.dsl.algebra.noise import noisy_runs
+from optevo.dsl.algebra.numeric import Array, Probe, split, updates
+from optevo.dsl.algebra.probes import long_probe, short_probes
+from optevo.dsl.program import STEP, Program
+from optevo.dsl.prune import prune
+from optevo.dsl.rewrite import inline_constants
+
+_MARGIN = 8
+"""A difference counts if it is this many times what noise moves the two results by."""
+
+
+@dataclass(frozen=True, eq=False)
+class Counterexample:
+    """At the last step of `probe`, the updates of weight number `element` are `results`."""
+
+    probe: Probe
+    element: int
+    results: tuple[float, float]
+
+    @property
+    def step(self) -> int:
+        return self.probe.first_step + len(self.probe.schedule) - 1
+
+    def as_json(self) -> dict[str, Any]:
+        return {"steps": self._steps(), "element": self.element, "updates": list(self.results)}
+
+    def lines(self) -> list[str]:
+        """One line for each run of equal steps, and then the two updates."""
+        lines = []
+        for given, run in groupby(self._steps(), key=_described):
+            first, *rest = (each["step"] for each in run)
+            lines.append(f"steps {first}-{rest[-1]}: {given}" if rest else f"step {first}: {given}")
+        which = f" of weight {self.element}" * (self.probe.weights.shape[1] > 1)
+        a, b = self.results
+        return [*lines, f"at step {self.step} the update{which} is {a:.8g} against {b:.8g}"]
+
+    def _steps(self) -> list[dict[str, Any]]:
+        probe = self.probe
+        return [
+            {
+                "step": probe.first_step + index,
+                "schedule": float(schedule),
+                "weights": [each.tolist() for each in split(w, probe.tensors)],
+                "gradients": [each.tolist() for each in split(g, probe.tensors)],
+            }
+            for index, (w, g, schedule) in enumerate(
+                zip(probe.weights, probe.gradients, probe.schedule, strict=True)
+            )
+        ]
+
+
+def find_counterexample(
+    a: Program, b: Program, *, tolerance: float = 1e-6, long: bool = True
+) -> Counterexample | None:
+    """One on a single weight where that is enough. `tolerance` is a relative difference."""
+    pair = [inline_constants(prune(program)) for program in (a, b)]
+    probes = short_probes()
+    if any(program.slots for program in pair):
+        probes += (long_probe(),) * long
+    elif any(program.reads(STEP) for program in pair):
+        # Without slots a step does not depend on those before it, so any can come first.
+        probes += tuple(replace(p, first_step=10**n) for n in range(2, 7) for p in probes[:2])
+    for probe in probes:
+        if found := _on(probe, pair, tolerance):
+            return _on(_alone(found), pair, tolerance) or found
+    return None
+
+
+def _on(probe: Probe, pair: Sequence[Program], tolerance: float) -> Counterexample | None:
+    # A run ends where it overflows or underflows, since neither counts as a difference.
+    with np.errstate(over="raise", under="raise", divide="ignore", invalid="ignore"):
+        runs = [[updates(program, probe)] for program in pair]
+        if not _differing(runs, tolerance).any():
+            return None
+        for program, results in zip(pair, runs, strict=True):
+            results += noisy_runs(program, probe)
+    for step, element in np.argwhere(_differing(runs, tolerance))[:1]:
+        first, second = (float(results[0][step, element]) for results in runs)
+        return Counterexample(probe.part(step + 1), int(element), (first, second))
+    return None
+
+
+@np.errstate(all="ignore")
+def _differing(runs: Sequence[Sequence[Array]], tolerance: float) -> Any:
+    """Where the first run of one program is further from the other's than their reruns stray."""
+    steps = min(len(run) for results in runs for run in results)
+    a, b = (np.stack([run[:steps] for run in results]) for results in runs)
+    noise = abs(a - a[0]).max(0) + abs(b - b[0]).max(0)
+    apart = abs(a[0] - b[0]) > _MARGIN * noise + tolerance * np.maximum(abs(a[0]), abs(b[0]))
+    finite = np.isfinite(a).sum(0), np.isfinite(b).sum(0)
+    return apart | (abs(finite[0] - finite[1]) == len(a))
+
+
+def _alone(found: Counterexample) -> Probe:
+    probe, one = found.probe, [found.element]
+    return replace(
+        probe, tensors=((1,),), weights=probe.weights[:, one], gradients=probe.gradients[:, one]
+    )
+
+
+def _described(step: dict[str, Any]) -> str:
+    w, g = step["weights"], step["gradients"]
+    if len(w) == 1:
+        w, g = w[0][0], g[0][0]
+    rate = f", lr times {step['schedule']:g}" * (step["schedule"] != 1)
+    return f"w = {w}, g = {g}{rate}"

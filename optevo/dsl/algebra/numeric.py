@@ -1,0 +1,88 @@
+"""Runs a program on given weights and gradients, with NumPy in float64."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optevo.dsl.execute import execute, single
+from optevo.dsl.ops import Op, Scope
+from optevo.dsl.program import LR, STEP, Program
+from optevo.dsl.shapes import Shape
+
+Array = NDArray[np.float64]
+Tensors = tuple[tuple[int, ...], ...]
+Adjust = Callable[[Op, Sequence[Any], Any], Any]
+"""Given a primitive, its operands and its result, gives the result to go on with."""
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """What a program is given, one row for each step. Its updates do not change the weights.
+
+    Attributes:
+        tensors: The shapes of the weight tensors, which lie end to end in each row.
+        schedule: What the program's own `lr` is multiplied by.
+    """
+
+    tensors: Tensors
+    weights: Array
+    gradients: Array
+    schedule: Array
+    first_step: int = 1
+
+    def part(self, steps: int) -> "Probe":
+        rows = self.weights[:steps], self.gradients[:steps], self.schedule[:steps]
+        return Probe(self.tensors, *rows, self.first_step)
+
+
+def updates(program: Program, probe: Probe, adjust: Adjust | None = None) -> Array:
+    """One row for each step, up to any at which NumPy raises an error."""
+    apply = partial(_apply, probe.tensors, adjust)
+    slots: list[Any] = [np.float64(0)] * len(program.slots)
+    rows, done = np.empty_like(probe.gradients), 0
+    with suppress(FloatingPointError, np.linalg.LinAlgError):
+        for w, g, lr in zip(probe.weights, probe.gradients, probe.schedule, strict=True):
+            inputs = {program.weights: w, program.gradient: g, LR: lr * single(program.lr)}
+            inputs[STEP] = np.float64(probe.first_step + done)
+            inputs.update(zip(program.slots, map(np.float64, slots), strict=True))
+            rows[done], *slots = execute(program, inputs, apply)
+            done += 1
+    return rows[:done]
+
+
+def split(row: Any, tensors: Tensors) -> list[Array]:
+    """The tensors that lie end to end in `row`, which may also be one number for them all."""
+    parts, start = [], 0
+    for shape in tensors:
+        end = start + prod(shape)
+        parts.append(row[start:end].reshape(shape) if np.ndim(row) else np.full(shape, row))
+        start = end
+    return parts
+
+
+def _apply(tensors: Tensors, adjust: Adjust | None, op: Op, operands: Sequence[Any]) -> Any:
+    assert op.kernel
+    if op.scope is Scope.ELEMENT:
+        result = np.float64(op.kernel(np, *operands))
+    else:
+        shapes = [dict(op.requires).get(name, Shape.TREE) for name in op.parameters]
+        columns = [
+            split(each, tuple(map(shape.of, tensors)))
+            for each, shape in zip(operands, shapes, strict=True)
+        ]
+        result = _joined(op, tensors, [op.kernel(np, *x) for x in zip(*columns, strict=True)])
+    return adjust(op, operands, result) if adjust else result
+
+
+def _joined(op: Op, tensors: Tensors, parts: list[Any]) -> Any:
+    if op.scope is Scope.GLOBAL:
+        return np.sum(parts)
+    if not (op.result and op.result.is_factor):
+        parts = list(map(np.full, tensors, parts))
+    return np.concatenate([part.ravel() for part in parts])

@@ -1,0 +1,42 @@
+"""Whether two programs are the same rule: proved so, shown not to be, or undecided."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from optevo.dsl.algebra.counterexample import Counterexample, find_counterexample
+from optevo.dsl.fingerprint import fingerprint
+from optevo.dsl.program import Program
+
+Verdict = Literal["equivalent", "different", "undecided"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: Verdict
+    reason: str
+    counterexample: Counterexample | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        found = self.counterexample and self.counterexample.as_json()
+        return {"verdict": self.verdict, "reason": self.reason, "counterexample": found}
+
+    def __str__(self) -> str:
+        steps = self.counterexample.lines() if self.counterexample else []
+        return "\n  ".join([f"{self.verdict}: {self.reason}", *steps])
+
+
+def same(a: Program, b: Program, seconds: float = 10.0) -> Comparison:
+    """Compare the updates of two programs, each at its own `lr` and named constants.
+
+    Equivalence is over finite real numbers, with constants compared at float32 precision.
+    `seconds` bounds the search for a proof.
+    """
+    if fingerprint(a) == fingerprint(b):
+        return Comparison("equivalent", "they have the same fingerprint")
+    from optevo.dsl.algebra.proof import proved
+
+    if proved(a, b, seconds):
+        return Comparison("equivalent", "algebra proves their updates equal at every step")
+    if found := find_counterexample(a, b):
+        return Comparison("different", "their updates differ on this input", found)
+    return Comparison("undecided", "no proof was found, and no input on which they differ")
