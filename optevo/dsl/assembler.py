@@ -128,13 +128,16 @@ class _Assembler:
         ]
         if not isinstance(view, View) or isinstance(scalar, View) or _shape(scalar):
             return None
+        if op.name == "divide" and scalar == 0:  # Scaling by zero would leave a NaN in place.
+            return None
         if view.offset != 0:  # Multiplying out (x + a) * b would spoil an exact zero.
             view = self._emit_view(view.bank, COPY, [view])
         if op.name == "add":
             return replace(view, offset=scalar)
         if op.name == "multiply" and view.scale == 1:
             return replace(view, scale=scalar)
-        scale = call(op, [view.scale, scalar], self.apply)
+        scalars: list[Value] = [view.scale, scalar]
+        scale = call(op, scalars, self.apply)
         assert not isinstance(scale, View)
         return replace(view, scale=scale)
 

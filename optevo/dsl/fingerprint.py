@@ -11,6 +11,9 @@ from optevo.dsl.prune import prune
 FINGERPRINT_VERSION = 1
 """Raise this whenever any program's fingerprint changes."""
 
+# As a sum it is known to be positive, and so its powers to be finite.
+_STEP = Value([*lift(1.0).terms, *of_atom(Atom("updates made", nonnegative=True)).terms])
+
 
 def fingerprint(program: Program) -> str:
     """Equal for programs known to be equivalent at their defaults, and never for ones that differ.
@@ -52,7 +55,7 @@ def _label_slots(
         program.weights: of_atom(Atom("weights")),
         program.gradient: of_atom(Atom("gradient")),
         LR: of_atom(Atom(f"lr {single(program.lr)}")),
-        STEP: of_atom(Atom("step", nonnegative=True)),
+        STEP: _STEP,
         **dict.fromkeys(program.slots, 0.0),
     }
     labels: dict[str, Atom] = {}
@@ -73,8 +76,10 @@ def _label_slots(
 def _label(previous: Atom | None, following: Value) -> Atom:
     name = digest(previous and previous.digest, following.digest)
     partial = following.partial or bool(previous and previous.partial)
-    return Atom(name, partial=partial, slots=frozenset([name]))
+    infinite = following.infinite or bool(previous and previous.infinite)
+    return Atom(name, partial=partial, slots=frozenset([name]), infinite=infinite)
 
 
 def _progress(labels: Mapping[str, Atom]) -> tuple[int, int, int]:
-    return len(labels), len(set(labels.values())), sum(each.partial for each in labels.values())
+    risks = sum(each.partial + each.infinite for each in labels.values())
+    return len(labels), len(set(labels.values())), risks

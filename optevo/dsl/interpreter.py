@@ -91,8 +91,8 @@ class Interpreter:
         start = first, banks[bank]
         return lax.while_loop(lambda now: _read(lines, now[0])[0] == bank, instruction, start)
 
-    def _branch(self, bank: Bank, op: Op, line: jax.Array, banks: Banks) -> jax.Array:
-        def operand(source: Bank, index: int) -> jax.Array:
+    def _branch(self, bank: Bank, op: Op, line: jax.Array, banks: Banks) -> Any:
+        def operand(source: Bank, index: int) -> Any:
             register, scale, offset = (line[3 + 3 * index + n] for n in range(3))
             value = _read(banks[source], register)
             if source is Bank.SMALL:
@@ -131,9 +131,9 @@ def _join(leaves: Sequence[Any]) -> jax.Array:
     return jnp.concatenate([jnp.asarray(leaf, jnp.float32).ravel() for leaf in leaves])
 
 
-def _read(array: Any, index: Any) -> jax.Array:
+def _read(array: Any, index: Any) -> Any:
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
-def _write(array: jax.Array, value: jax.Array, index: Any) -> jax.Array:
+def _write(array: jax.Array, value: jax.Array, index: Any) -> Any:
     return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)

@@ -1,5 +1,6 @@
 """The built-in programs, and programs in files."""
 
+import os
 from functools import cache
 from pathlib import Path
 
@@ -20,7 +21,8 @@ def load_program(spec: str) -> Program:
     """A built-in program by its name, or else the program in a file."""
     if spec in BUILT_IN:
         return built_in(spec)
-    path = Path(spec).expanduser()
-    if spec.isidentifier() and not path.exists():
+    # Unlike these, the methods of Path raise for an unknown ~user and for an overlong name.
+    path = Path(os.path.expanduser(spec))  # noqa: PTH111
+    if spec.isidentifier() and not os.path.exists(path):  # noqa: PTH110
         raise InputError(unknown("program", spec, BUILT_IN))
     return parse(read_text(path), spec)

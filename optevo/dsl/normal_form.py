@@ -4,6 +4,9 @@ A value is a sum of terms, and a term is a coefficient times factors. A factor s
 `abs(x) ** exponent * sign(x) ** odd` where its atom `x` is not zero, and for zero where it is.
 That matches the language's guards, so `x / abs(x)` and `x / sqrt(x * x)` are `sign(x)`, and
 `x / x` is not 1. Products of sums are not multiplied out: a sum becomes an atom instead.
+
+A program can recover from a NaN or an infinity (`tanh(log(0))` is -1), so no rule here may change
+where they arise. Where one would, the result is a new atom.
 """
 
 import math
@@ -27,6 +30,8 @@ class Atom(NamedTuple):
     """The digests of the slots that it depends on."""
     expanded: "Value | None" = None
     """The sum that it stands for, if it does."""
+    infinite: bool = False
+    """It is `partial`, and may be infinite too. Its factors then have positive exponents."""
 
 
 class Factor(NamedTuple):
@@ -73,12 +78,20 @@ class Value:
         return any(atom.partial for atom in self.atoms)
 
     @property
+    def infinite(self) -> bool:
+        return any(atom.infinite for atom in self.atoms)
+
+    @property
     def slots(self) -> frozenset[str]:
         return frozenset[str]().union(*(atom.slots for atom in self.atoms))
 
     @property
     def nonnegative(self) -> bool:
         return all(c >= 0 and not any(f.odd for f in monomial) for monomial, c in self.terms)
+
+    @property
+    def positive(self) -> bool:
+        return bool(self.terms) and not self.terms[0][0] and self.nonnegative
 
     def scaled(self, by: float) -> "Value":
         return Value((monomial, coefficient * by) for monomial, coefficient in self.terms)
@@ -95,7 +108,7 @@ def of_atom(atom: Atom) -> Value:
 def lift(value: Value | float) -> Value:
     if isinstance(value, Value):
         return value
-    return Value([((), value)]) if math.isfinite(value) else _opaque(repr(value), [], partial=True)
+    return Value([((), value)]) if math.isfinite(value) else _opaque(repr(value), [], _POLE)
 
 
 def apply(op: Op, operands: Sequence[Value | float]) -> Value | float:
@@ -108,29 +121,60 @@ def apply(op: Op, operands: Sequence[Value | float]) -> Value | float:
 
 _POWERS = {"abs": (1, False), "sign": (0, True), "sqrt": (1 / 2, False), "cbrt": (1 / 3, True)}
 _MAX_EXPONENT = 64
+_POLE = Fact.PARTIAL | Fact.POLE
+_NOISE = 1e-6
+"""What is left of a difference this small may be nothing but the rounding of its constants."""
 
 
 def _apply(op: Op, operands: list[Value]) -> Value:
     x, y = operands[0], operands[-1]
     match op.name:
         case "add":
-            sums = dict(x.terms)
-            for monomial, coefficient in y.terms:
-                sums[monomial] = sums.get(monomial, 0.0) + coefficient
-            return Value(sums.items())
+            return _add(x, y)
         case "multiply":
             return _multiply(x, y)
         case "divide":
-            return _multiply(x, _raise(y, -1, True))
+            return _divide(x, y)
         case "dot":
             return _function(op, Fact.LINEAR, [_multiply(x, y)])
-        case "power" if not y.terms:
-            return lift(1.0)
-        case "power" if not y.atoms and (exponent := y.terms[0][1]) in range(1, _MAX_EXPONENT):
-            return _raise(x, exponent, exponent % 2 == 1)
+        case "power":
+            return _power(x, y)
         case name if name in _POWERS:
             return _raise(x, *_POWERS[name])
     return _function(op, op.facts, operands)
+
+
+def _add(x: Value, y: Value) -> Value:
+    sums = dict(x.terms)
+    for monomial, b in y.terms:
+        a = sums.get(monomial)
+        if a is not None and a * b <= 0:
+            noise = 0 < abs(a + b) < _NOISE * abs(b)
+            if noise or any(factor.atom.infinite for factor in monomial):
+                return _opaque("add", sorted([x, y], key=_by_digest))
+        sums[monomial] = (a or 0.0) + b
+    return Value(sums.items())
+
+
+def _divide(x: Value, y: Value) -> Value:
+    if not y.terms:
+        return y
+    if x.partial and y.atoms and not y.positive:
+        # NaN / 0 is 0 but NaN * (1 / 0) is NaN, so they agree only if a NaN x makes y NaN too.
+        above, below = ({factor.atom for factor in _as_term(each)[0]} for each in (x, y))
+        if any(atom.partial for atom in above - below):
+            return _opaque("divide", [x, y])
+    return _multiply(x, _raise(y, -1, True))
+
+
+def _power(x: Value, y: Value) -> Value:
+    if not y.terms:
+        return lift(1.0)
+    if not y.atoms and (exponent := y.terms[0][1]) in range(1, _MAX_EXPONENT):
+        return _raise(x, exponent, exponent % 2 == 1)
+    if x.positive or (x.nonnegative and y.nonnegative):
+        return _opaque("power", [x, y], Fact.NONNEGATIVE)
+    return _opaque("power", [x, y], Fact.PARTIAL if y.nonnegative else _POLE)
 
 
 def _multiply(x: Value, y: Value) -> Value:
@@ -151,7 +195,7 @@ def _raise(x: Value, exponent: float, odd: bool) -> Value:
     if not any(coefficient for _, coefficient in x.terms):
         return x
     monomial, coefficient = _as_term(x)
-    if abs(math.log2(abs(coefficient)) * exponent) > 512:
+    if abs(math.log2(abs(coefficient)) * exponent) > 512 or (exponent <= 0 and x.infinite):
         return _opaque(f"power {exponent} {odd}", [x])
     size = abs(coefficient) ** exponent
     factors = tuple(Factor(f.atom, f.exponent * exponent, f.odd and odd) for f in monomial)
@@ -169,22 +213,22 @@ def _function(op: Op, facts: Fact, operands: list[Value]) -> Value:
             return operands[0]
         operands = [operands[0].scaled(1 / scale)]
     elif Fact.COMMUTATIVE in facts:
-        operands = sorted(operands, key=lambda value: value.digest)
+        operands = sorted(operands, key=_by_digest)
         if Fact.IDEMPOTENT in facts and operands[0] == operands[1]:
             return operands[0]
-    result = _opaque(op.name, operands, Fact.NONNEGATIVE in facts, Fact.PARTIAL in facts)
+    result = _opaque(op.name, operands, facts)
     return result if Fact.EVEN in facts else result.scaled(scale)
 
 
-def _opaque(
-    name: str, operands: Sequence[Value], nonnegative: bool = False, partial: bool = False
-) -> Value:
+def _opaque(name: str, operands: Sequence[Value], facts: Fact = Fact.NONE) -> Value:
+    atoms = [atom for operand in operands for atom in operand.atoms]
     return of_atom(
         Atom(
             digest(name, [operand.digest for operand in operands]),
-            nonnegative,
-            partial or any(operand.partial for operand in operands),
-            frozenset[str]().union(*(operand.slots for operand in operands)),
+            Fact.NONNEGATIVE in facts,
+            Fact.PARTIAL in facts or any(atom.partial for atom in atoms),
+            frozenset[str]().union(*(atom.slots for atom in atoms)),
+            infinite=Fact.POLE in facts or any(atom.infinite for atom in atoms),
         )
     )
 
@@ -195,7 +239,8 @@ def _as_term(x: Value) -> tuple[Monomial, float]:
         return x.terms[0]
     lead = _leading(x)
     unit = x.scaled(1 / lead)
-    return _alone(Atom(unit.digest, unit.nonnegative, unit.partial, unit.slots, unit)), lead
+    atom = Atom(unit.digest, unit.nonnegative, unit.partial, unit.slots, unit, unit.infinite)
+    return _alone(atom), lead
 
 
 def _from_term(monomial: Monomial, coefficient: float) -> Value:
@@ -208,6 +253,10 @@ def _from_term(monomial: Monomial, coefficient: float) -> Value:
 
 def _alone(atom: Atom) -> Monomial:
     return (Factor(atom, 1.0, not atom.nonnegative),)
+
+
+def _by_digest(x: Value) -> str:
+    return x.digest
 
 
 def _leading(x: Value) -> float:

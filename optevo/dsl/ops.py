@@ -38,6 +38,8 @@ class Fact(Flag):
     NONNEGATIVE = auto()
     PARTIAL = auto()
     """Finite operands can give NaN or infinity other than by overflow."""
+    POLE = auto()
+    """Of a `PARTIAL` op: they can give infinity, and not only NaN."""
     LAYOUT = auto()
     """The result depends on the tensor's shape and not on the operand's values."""
 
@@ -98,6 +100,7 @@ def _per_tensor(
 
 
 _ODD, _EVEN, _PARTIAL, _NONNEGATIVE = Fact.ODD, Fact.EVEN, Fact.PARTIAL, Fact.NONNEGATIVE
+_POLE = Fact.PARTIAL | Fact.POLE
 _EXTREMUM = Fact.COMMUTATIVE | Fact.IDEMPOTENT
 
 # fmt: off
@@ -119,12 +122,12 @@ _PAPER = (
     Op("expm1", "x", "exp(x) - 1, accurate near 0", lambda xp, x: xp.expm1(x),
        symbolic=lambda sp, x: sp.exp(x) - 1, cost=3),
     Op("log", "x", "natural logarithm of abs(x)", lambda xp, x: xp.log(xp.abs(x)),
-       symbolic=lambda sp, x: sp.log(sp.Abs(x)), facts=_EVEN | _PARTIAL, cost=3),
+       symbolic=lambda sp, x: sp.log(sp.Abs(x)), facts=_EVEN | _POLE, cost=3),
     _defined("log2", "x", f"log(x) / {math.log(2)!r}", summary="base-2 logarithm of abs(x)"),
     _defined("log10", "x", f"log(x) / {math.log(10)!r}", summary="base-10 logarithm of abs(x)"),
-    Op("log1p", "x", "log(1 + x), accurate near 0",
+    Op("log1p", "x", "natural logarithm of abs(1 + x), accurate near 0",
        lambda xp, x: xp.log1p(xp.where(x < -1, -2 - x, x)),
-       symbolic=lambda sp, x: sp.log(sp.Abs(1 + x)), facts=_PARTIAL, cost=4),
+       symbolic=lambda sp, x: sp.log(sp.Abs(1 + x)), facts=_POLE, cost=4),
     _function("sin", "sine", _ODD, 10),
     _function("cos", "cosine", _EVEN, 10),
     _function("tan", "tangent", _ODD, 20),
@@ -136,7 +139,7 @@ _PAPER = (
     _function("tanh", "hyperbolic tangent", _ODD, 2),
     _function("arcsinh", "inverse of sinh", _ODD, 8),
     _function("arccosh", "inverse of cosh; NaN below 1", _PARTIAL | _NONNEGATIVE, 8),
-    _function("arctanh", "inverse of tanh; NaN outside [-1, 1]", _ODD | _PARTIAL, 8),
+    _function("arctanh", "inverse of tanh; NaN outside [-1, 1]", _ODD | _POLE, 8),
     Op("add", "xy", "x + y", lambda xp, x, y: x + y,
        symbolic=lambda sp, x, y: x + y, facts=Fact.COMMUTATIVE, symbol="+"),
     _defined("subtract", "xy", "x + -y", summary="x - y", symbol="-"),
@@ -145,7 +148,7 @@ _PAPER = (
     Op("divide", "xy", "x / y, and 0 where y is 0", kernels.divide,
        symbolic=lambda sp, x, y: sp.Piecewise((0, sp.Eq(y, 0)), (x / y, True)), symbol="/", cost=2),
     Op("power", "xy", "x ** y; NaN for a fractional power of a negative x", lambda xp, x, y: x**y,
-       symbolic=lambda sp, x, y: x**y, facts=_PARTIAL, symbol="**", aliases=("pow",), cost=20),
+       symbolic=lambda sp, x, y: x**y, facts=_POLE, symbol="**", aliases=("pow",), cost=20),
     Op("maximum", "xy", "the larger, element by element", lambda xp, x, y: xp.maximum(x, y),
        symbolic=lambda sp, x, y: sp.Max(x, y), facts=_EXTREMUM, aliases=("max",)),
     Op("minimum", "xy", "the smaller, element by element", lambda xp, x, y: xp.minimum(x, y),

@@ -31,7 +31,7 @@ def parse(text: str, name: str = "program") -> Program:
         returns=_returns(last, slots, body),
         statements=tuple(body.statements),
         name=name,
-        summary=(ast.get_docstring(function) or "").partition("\n")[0],
+        summary=_summary(function),
     )
     try:
         slot_shapes(program)
@@ -58,7 +58,8 @@ def _function(text: str, name: str) -> ast.FunctionDef:
     except ValueError as error:
         raise InputError(f"{name}: {error}") from None
     if indented and isinstance(block := module.body[0], ast.If):
-        module.body[:1] = ast.increment_lineno(block, -1).body
+        ast.increment_lineno(module, -1)
+        module.body[:1] = [*block.body, *block.orelse]
     body = module.body[ast.get_docstring(module) is not None :]
     if not body:
         raise InputError(f"{name}: no program here; expected 'def train(w, g, ..., lr):'")
@@ -68,6 +69,12 @@ def _function(text: str, name: str) -> ast.FunctionDef:
     if rest:
         raise InputError(f"{name}, line {rest[0].lineno}: nothing may follow the function")
     return function
+
+
+def _summary(function: ast.FunctionDef) -> str:
+    """The docstring's first line, which is shown in terminals and so may hold no control codes."""
+    line = (ast.get_docstring(function) or "").partition("\n")[0]
+    return "".join(filter(str.isprintable, line))
 
 
 def _signature(
@@ -89,11 +96,14 @@ def _signature(
     ]
     defaults = {}
     for name, node in written:
-        if name == STEP or (name == LR and node is None):
+        if name in (LR, STEP) and node is None:
             continue
         if node is None or (value := body.number(node)) is None:
             body.fail(node or function, f"{name!r} needs a plain number as its default")
-        if name == LR or name in keywords:
+        if name == STEP:
+            if value not in (0, 1):
+                body.fail(node, "'step' counts the updates; give a constant another name")
+        elif name == LR or name in keywords:
             defaults[name] = value
         elif value != 0:
             body.fail(node, f"a slot starts at zero; to make {name!r} a constant, put it after '*'")

@@ -31,10 +31,11 @@ def source(program: Program) -> str:
     """As a person would write it: a temporary that is used once stands where it is used."""
     lines: list[str] = []
     waiting: dict[Operand, _Expression] = {}
+    movable = _plain_temporaries(program)
     for (target, op, operands), uses in zip(program.statements, _uses(program), strict=True):
-        value = _call(op, [waiting.pop(each, None) or _leaf(each) for each in operands])
+        value = _call(op, [waiting.pop(each, _leaf(each)) for each in operands])
         short = len(value.text) <= _LONGEST_INLINED
-        if uses == 1 and short and _is_plain_temporary(program, target) and op != "identity":
+        if uses == 1 and short and target in movable and op != "identity":
             waiting[target] = value
             continue
         for name in [name for name, held in waiting.items() if target in held.reads]:
@@ -44,10 +45,11 @@ def source(program: Program) -> str:
     return _function(program, lines)
 
 
-def _is_plain_temporary(program: Program, name: str) -> bool:
-    """Assigned once and no input, so that moving its statement down overwrites nothing."""
-    assignments = sum(statement.target == name for statement in program.statements)
-    return bool(TEMPORARY.fullmatch(name)) and assignments == 1 and name not in program.inputs
+def _plain_temporaries(program: Program) -> set[str]:
+    """Assigned once and no input, so that moving their statements down overwrites nothing."""
+    assignments = Counter(statement.target for statement in program.statements)
+    once = {name for name, times in assignments.items() if times == 1}
+    return set(filter(TEMPORARY.fullmatch, once)).difference(program.inputs)
 
 
 def _uses(program: Program) -> list[int]:
@@ -79,7 +81,8 @@ def _flat_line(statement: Statement) -> str:
 def _leaf(operand: Operand) -> _Expression:
     if isinstance(operand, str):
         return _Expression(operand, _ATOM, frozenset([operand]))
-    return _Expression(repr(operand), _SIGN if operand < 0 else _ATOM, frozenset())
+    # Neither a NumPy number's type nor the sign of -0.0 may reach the text.
+    return _Expression(repr(float(operand) + 0.0), _SIGN if operand < 0 else _ATOM, frozenset())
 
 
 def _call(name: str, operands: Sequence[_Expression]) -> _Expression:

@@ -1,6 +1,5 @@
 """A program as an immutable value."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from optevo.errors import InputError, unknown
 
 LR, STEP, WEIGHT_DECAY = "lr", "step", "weight_decay"
+FLOAT32_MAX = 3.4028235e38
 TEMPORARY = re.compile(r"t\d+")
 """Matches the names that flattening and mutation make up."""
 
@@ -64,15 +64,13 @@ class Program:
         """Temporaries that are not in use."""
         return temporaries({*self.inputs, *(statement.target for statement in self.statements)})
 
-    def with_constants(self, **values: float) -> "Program":
+    def with_constants(self, /, **values: float) -> "Program":
         """The same program with other defaults for `lr` or for named constants."""
         known = {LR: self.lr, **dict(self.constants)}
         for name, value in values.items():
             if name not in known:
                 raise InputError(f"{self.name}: {unknown('constant', name, known)}")
-            if not isinstance(value, Real) or not math.isfinite(value):
-                raise InputError(f"{self.name}: {name} must be a finite number, not {value!r}")
-            known[name] = float(value)
+            known[name] = finite_number(value, f"{self.name}: {name}")
         return replace(self, lr=known.pop(LR), constants=tuple(known.items()))
 
     def __str__(self) -> str:
@@ -82,6 +80,13 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<Program {self.name}: {len(self.statements)} statements, slots {self.slots}>"
+
+
+def finite_number(value: object, what: str) -> float:
+    """`value` as a number that a program can hold, or an `InputError` about `what`."""
+    if not isinstance(value, Real) or not abs(float(value)) <= FLOAT32_MAX:
+        raise InputError(f"{what} must be a finite float32 number, not {value!r}")
+    return float(value)
 
 
 def temporaries(taken: Iterable[str]) -> Iterator[str]:

@@ -11,6 +11,8 @@ from optevo.errors import InputError
 SCALE = "update_scale"
 """The constant by which a tuner multiplies an update that is not proportional to `lr`."""
 
+_ARBITRARY = 0.6875
+
 
 def single_assignment(program: Program) -> Program:
     """The same rule with every statement's target a new temporary, so no input is overwritten."""
@@ -64,7 +66,9 @@ def scaled(program: Program, factor: float) -> Program:
     """The program with its update multiplied from outside, by way of `lr` where that is equal."""
     if is_proportional(program):
         return program.with_constants(lr=program.lr * factor)
-    if SCALE not in dict(program.constants):
+    if SCALE in dict(program.constants) and not _scales_update(program):
+        program = _bind(program, {SCALE: dict(program.constants)[SCALE]})
+    if SCALE not in dict(program.constants) or not program.reads(SCALE):
         program = _times(_with_constant(program, SCALE, 1.0), SCALE)
     return program.with_constants(**{SCALE: dict(program.constants)[SCALE] * factor})
 
@@ -74,7 +78,9 @@ def with_weight_decay(program: Program) -> Program:
     if WEIGHT_DECAY in dict(program.constants) and prune(program).reads(WEIGHT_DECAY):
         return program
     # As (direction + w * weight_decay) * lr, a proportional update stays provably so.
-    factored = is_proportional(program)
+    # A constant at 0 can hide a term without lr, which a user may yet turn on.
+    zeros = {name: _ARBITRARY for name, value in program.constants if value == 0}
+    factored = is_proportional(program) and is_proportional(program.with_constants(**zeros))
     program = _with_constant(_bind(program, {LR: 1.0}) if factored else program, WEIGHT_DECAY, 0.0)
     decay = next(program.fresh_names())
     statements = [
@@ -85,6 +91,12 @@ def with_weight_decay(program: Program) -> Program:
         statements.append(Statement(decay, "multiply", (decay, LR)))
     program = _then(replace(program, statements=tuple(statements)), "add", decay)
     return tidy(_then(program, "multiply", LR) if factored else program)
+
+
+def _scales_update(program: Program) -> bool:
+    """Whether `SCALE` still multiplies all of the update, which a later change may have ended."""
+    outside = _then(program.with_constants(**{SCALE: 1.0}), "multiply", _ARBITRARY)
+    return fingerprint(program.with_constants(**{SCALE: _ARBITRARY})) == fingerprint(outside)
 
 
 def _times(program: Program, name: str) -> Program:

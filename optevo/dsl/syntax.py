@@ -2,16 +2,18 @@
 
 import ast
 from collections.abc import Iterable
+from keyword import iskeyword
 from typing import NoReturn
 
 from optevo.dsl.ops import SPELLINGS
-from optevo.dsl.program import LR, STEP, Operand, Statement, temporaries
+from optevo.dsl.program import FLOAT32_MAX, LR, STEP, Operand, Statement, temporaries
 from optevo.errors import InputError, unknown
 
 MAX_STATEMENTS = 2_000
 MAX_NESTING = 100
-FLOAT32_MAX = 3.4028235e38
+MAX_NAME = 100
 
+_NAMED = (ast.Name, ast.arg)
 _OPERATORS = {
     ast.Add: "add",
     ast.Sub: "subtract",
@@ -29,7 +31,7 @@ class Flattener:
         self.defined = set(inputs)
         self.statements: list[Statement] = []
         self.lines: list[int] = []
-        written = (node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+        written = [self._name(each) for each in ast.walk(tree) if isinstance(each, _NAMED)]
         self._fresh = temporaries([*self.defined, *written])
 
     def fail(self, node: ast.AST, cause: str) -> NoReturn:
@@ -68,9 +70,16 @@ class Flattener:
             return self._emit(node, target, "identity", (value,)) if target else value
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.UAdd):
             return self.operand(node.operand, target, depth + 1)
-        op, arguments = self._call(node)
-        operands = tuple(self.operand(argument, None, depth + 1) for argument in arguments)
-        return self._emit(node, target, op, operands)
+        # The tree of a + b + c + ... is as deep as the sum is long, but nobody calls that nested.
+        chain = [node]
+        while isinstance(last := chain[-1], ast.BinOp) and isinstance(last.left, ast.BinOp):
+            chain.append(last.left)
+        operands: list[Operand] = []
+        for link in reversed(chain):
+            op, arguments = self._call(link)
+            operands += [self.operand(x, None, depth + 1) for x in arguments[len(operands) :]]
+            operands = [self._emit(link, target if link is node else None, op, tuple(operands))]
+        return operands[0]
 
     def number(self, node: ast.expr) -> float | None:
         """The value of a literal with or without a sign, and None for anything else."""
@@ -85,12 +94,20 @@ class Flattener:
             self.fail(node, "this number is too large for float32")
         return float(sign * node.value) + 0.0  # The sum turns -0.0 into 0.0.
 
+    def _name(self, node: ast.Name | ast.arg) -> str:
+        name = node.id if isinstance(node, ast.Name) else node.arg
+        if len(name) > MAX_NAME:
+            self.fail(node, f"a name is longer than the limit of {MAX_NAME} characters")
+        if iskeyword(name):  # Python folds look-alike letters into plain ones after it has parsed.
+            self.fail(node, f"a name here reads as the keyword {name!r}")
+        return name
+
     def _read(self, node: ast.Name) -> str:
-        if node.id in self.defined:
-            return node.id
-        if node.id in (LR, STEP):
-            self.fail(node, f"add {node.id!r} to the function's parameters to use it")
-        self.fail(node, unknown("variable", node.id, self.defined))
+        if node.id not in self.defined:
+            if node.id in (LR, STEP):
+                self.fail(node, f"add {node.id!r} to the function's parameters to use it")
+            self.fail(node, unknown("variable", node.id, self.defined))
+        return node.id
 
     def _call(self, node: ast.expr) -> tuple[str, list[ast.expr]]:
         match node:
@@ -100,17 +117,17 @@ class Flattener:
                 self.fail(node, "the only operators are + - * / and ** (a power)")
             case ast.UnaryOp(ast.USub(), operand):
                 return "negative", [operand]
-            case ast.Call(ast.Name(name), arguments, keywords):
-                if name not in SPELLINGS:
-                    self.fail(node, unknown("op", name, SPELLINGS))
-                op = SPELLINGS[name]
-                if keywords or len(arguments) != op.arity:
-                    usage = f"{name}({', '.join(op.parameters)})"
-                    self.fail(node, f"{name} takes {op.arity} positional arguments: {usage}")
-                return op.name, arguments
             case ast.Call(ast.Attribute(_, name)):
                 self.fail(node, f"call ops by their bare names, such as {name}(...)")
-        self.fail(node, "only variables, numbers, arithmetic and calls of ops are allowed")
+        if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name):
+            self.fail(node, "only variables, numbers, arithmetic and calls of ops are allowed")
+        if (name := node.func.id) not in SPELLINGS:
+            self.fail(node, unknown("op", name, SPELLINGS))
+        op = SPELLINGS[name]
+        if node.keywords or len(node.args) != op.arity:
+            usage = f"{name}({', '.join(op.parameters)})"
+            self.fail(node, f"{name} takes {op.arity} positional arguments: {usage}")
+        return op.name, node.args
 
     def _emit(
         self, node: ast.expr, target: str | None, op: str, operands: tuple[Operand, ...]

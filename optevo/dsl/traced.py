@@ -43,7 +43,7 @@ def step(
         LR: jnp.asarray(lr, float),
         STEP: jnp.asarray(count, float),
         **dict(zip(program.slots, slots, strict=True)),
-        **constants,
+        **{name: jnp.asarray(value, float) for name, value in constants.items()},
     }
     update, *following = execute(program, inputs, partial(_apply, inputs[program.weights]))
     return _like(list(weights), update), list(map(_like, slots, following))

@@ -1,6 +1,5 @@
 """Any program as an optax gradient transformation."""
 
-from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from optevo.dsl import traced
-from optevo.dsl.program import LR, WEIGHT_DECAY, Program
+from optevo.dsl.program import LR, WEIGHT_DECAY, Program, finite_number
 from optevo.dsl.prune import prune
 from optevo.dsl.rewrite import with_weight_decay
 from optevo.dsl.typecheck import slot_shapes
@@ -26,6 +25,8 @@ def optimizer(
     program: Program, learning_rate: optax.ScalarOrSchedule | None = None, **constants: Any
 ) -> optax.GradientTransformationExtraArgs:
     """See `optevo.optimizer`."""
+    if isinstance(constants.get("constants"), dict):  # How inject_hyperparams passes **constants.
+        constants |= constants.pop("constants")
     if LR in constants:
         raise InputError("pass the learning rate as learning_rate, not as lr")
     if WEIGHT_DECAY in constants:
@@ -34,8 +35,8 @@ def optimizer(
     arrays = {name: each for name, each in constants.items() if isinstance(each, jax.Array)}
     rule = prune(program.with_constants(**constants | dict.fromkeys(arrays, 0.0)))
     rate = rule.lr if learning_rate is None else learning_rate
-    if not callable(rate) and not isinstance(rate, Real | jax.Array):
-        raise InputError(f"learning_rate must be a number or an optax schedule, not {rate!r}")
+    if not callable(rate) and not isinstance(rate, jax.Array):
+        rate = finite_number(rate, "learning_rate, if it is no optax schedule,")
 
     def as_trees(structure: Any, slots: list[traced.Value]) -> dict[str, Any]:
         return {

@@ -28,6 +28,13 @@ def case(name):
     return load_program(str(CASES / f"{name}.opt"))
 
 
+def rule(body, parameters=""):
+    """A program from statements separated by `;`, the last of which is what it returns."""
+    *statements, returned = (each.strip() for each in body.split(";"))
+    signature = ", ".join(filter(None, ["w, g", parameters]))
+    return parse("\n    ".join([f"def train({signature}):", *statements, f"return {returned}"]))
+
+
 def program_using(op_name) -> Program:
     """A small program in which the op is live, and which is finite for any finite input."""
     use = _USES.get(op_name, f"{op_name}({', '.join(OPS[op_name].parameters)})")

@@ -1,0 +1,196 @@
+"""The language in plain NumPy and float64, written from its description and not from its op table.
+
+A value is a NumPy scalar, or a list with an array for each weight tensor. Those arrays have the
+tensor's full shape, or are square if they are Kronecker factors.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+def _divide(x, y):
+    return np.where(y == 0, 0.0, x / y)
+
+
+_FROM_NUMPY = """abs negative sign square cbrt exp exp2 expm1 sin cos tan arcsin arccos arctan sinh
+    cosh tanh arcsinh arccosh arctanh add subtract multiply power maximum minimum"""
+ELEMENTWISE = {name: getattr(np, name) for name in _FROM_NUMPY.split()} | {
+    "identity": lambda x: x,
+    "cube": lambda x: x**3,
+    "sqrt": lambda x: np.sqrt(abs(x)),
+    "reciprocal": lambda x: _divide(1.0, x),
+    "exp10": lambda x: 10.0**x,
+    "log": lambda x: np.log(abs(x)),
+    "log2": lambda x: np.log2(abs(x)),
+    "log10": lambda x: np.log10(abs(x)),
+    "log1p": lambda x: np.where(x > -1, np.log1p(x), np.log(abs(1 + x))),
+    "divide": _divide,
+    "interpolate": lambda x, y, a: (1 - a) * x + a * y,
+    "get_pi": lambda: np.pi,
+    "get_e": lambda: np.e,
+    "get_eps": lambda: 1e-8,
+}
+
+
+def _matrix(x):
+    return x.reshape(-1, x.shape[-1] if x.ndim else 1)
+
+
+def _has_factor(x, axis):
+    return x.ndim > 1 and _matrix(x).shape[axis] <= 512
+
+
+def _mean_along(x, axis):
+    matrix = _matrix(x)
+    return np.broadcast_to(matrix.mean(axis, keepdims=True), matrix.shape).reshape(x.shape)
+
+
+def _orthogonalize(x):
+    """Newton-Schulz steps act on each singular value alone, so here they are applied to those."""
+    size = np.sqrt(np.sum(x * x))
+    if x.ndim < 2 or not np.isfinite(size):
+        return _divide(x, size) if x.ndim < 2 else x * np.nan
+    u, s, vt = np.linalg.svd(_matrix(x) / (size + 1e-8), full_matrices=False)
+    for _ in range(5):
+        s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+    return ((u * s) @ vt).reshape(x.shape)
+
+
+def _inverse_root(factor, side):
+    if not np.isfinite(factor).all():
+        return np.full((side, side), np.nan)
+    _, s, vt = np.linalg.svd(np.broadcast_to(factor, (side, side)))
+    return (vt.T * _divide(1.0, (s + 1e-5 * s[0]) ** 0.25)) @ vt
+
+
+def _precondition(x, left, right):
+    y = _matrix(x)
+    if _has_factor(x, 0):
+        y = _inverse_root(left, y.shape[0]) @ y
+    if _has_factor(x, 1):
+        y = y @ _inverse_root(right, y.shape[1])
+    return y.reshape(x.shape)
+
+
+PER_TENSOR = {
+    "norm": lambda x: np.sqrt(np.sum(x * x)),
+    "mean": np.mean,
+    "rms": lambda x: np.sqrt(np.mean(x * x)),
+    "is_matrix": lambda x: x.ndim >= 2,
+    "rows": lambda x: _matrix(x).shape[0],
+    "columns": lambda x: _matrix(x).shape[1],
+    "row_mean": lambda x: _mean_along(x, 1),
+    "column_mean": lambda x: _mean_along(x, 0),
+    "orthogonalize": _orthogonalize,
+    "precondition": _precondition,
+}
+GRAMS = {
+    "left_gram": lambda x: _matrix(x) @ _matrix(x).T if _has_factor(x, 0) else np.zeros((0, 0)),
+    "right_gram": lambda x: _matrix(x).T @ _matrix(x) if _has_factor(x, 1) else np.zeros((0, 0)),
+}
+WHOLE_TREE = {
+    "global_norm": np.linalg.norm,
+    "dot": np.dot,
+    "cosine_sim": lambda x, y: _divide(_divide(x @ y, np.linalg.norm(x)), np.linalg.norm(y)),
+}
+
+
+def flat(leaves):
+    return np.concatenate([np.ravel(leaf) for leaf in leaves])
+
+
+def _each(value, weights):
+    return value if isinstance(value, list) else [value] * len(weights)
+
+
+def _full(value, weights):
+    return [x + np.zeros(w.shape) for x, w in zip(_each(value, weights), weights, strict=True)]
+
+
+def _apply(op, operands, weights):
+    if op in ELEMENTWISE:
+        if not any(isinstance(operand, list) for operand in operands):
+            return np.float64(ELEMENTWISE[op](*operands))
+        return list(map(ELEMENTWISE[op], *(_each(operand, weights) for operand in operands)))
+    if op in WHOLE_TREE:
+        return np.float64(WHOLE_TREE[op](*(flat(_full(each, weights)) for each in operands)))
+    x = _full(operands[0], weights)
+    if op == "clip_by_global_norm":
+        shrink = np.minimum(1.0, _divide(operands[1], np.linalg.norm(flat(x))))
+        return _apply("multiply", [operands[0], shrink], weights)
+    if op in GRAMS:
+        return list(map(GRAMS[op], x))
+    factors = [_each(operand, weights) for operand in operands[1:]]
+    return _full(list(map(PER_TENSOR[op], x, *factors)), weights)
+
+
+def trajectory(program, weights, gradients, disturb=lambda value: value):
+    """The flat weights after each step. `disturb` may look at or change each computed value."""
+    weights = [np.float64(leaf) for leaf in weights]
+    slots, history = [np.float64(0)] * len(program.slots), []
+    with np.errstate(all="ignore"):
+        for count, gradient in enumerate(gradients, 1):
+            numbers = {"lr": program.lr, "step": count, **dict(program.constants)}
+            values = {name: np.float64(number) for name, number in numbers.items()}
+            values[program.weights] = weights
+            values[program.gradient] = [np.float64(leaf) for leaf in gradient]
+            values.update(zip(program.slots, slots, strict=True))
+            for target, op, operands in program.statements:
+                given = [values[x] if isinstance(x, str) else np.float64(x) for x in operands]
+                values[target] = disturb(_apply(op, given, weights))
+            update, *slots = (values[name] for name in program.returns)
+            weights = disturb(_apply("subtract", [weights, update], weights))
+            history.append(flat(weights))
+    return np.array(history)
+
+
+class Expected(NamedTuple):
+    """A trajectory, and how far from it another that is worked in float32 may honestly be."""
+
+    weights: np.ndarray
+    tolerance: np.ndarray
+    """Infinite where rounding, overflow or underflow decides, and after a run has diverged."""
+
+    @property
+    def decided(self):
+        """The share of the weights that are held to a close value or to NaN."""
+        return np.mean(self.tolerance < 0.01 * (1 + abs(np.nan_to_num(self.weights))))
+
+    def admits(self, actual):
+        with np.errstate(invalid="ignore"):
+            close = abs(actual - self.weights) <= self.tolerance
+        same = (actual == self.weights) | (np.isnan(actual) & np.isnan(self.weights))
+        return bool(np.all(close | same | np.isinf(self.tolerance)))
+
+
+def expected(program, weights, gradients) -> Expected:
+    """The reference's result, with a tolerance found by shaking every value as rounding would."""
+    rng = np.random.default_rng(0)
+    in_range = True
+
+    def watch(value):
+        nonlocal in_range
+        sizes = abs(flat(value) if isinstance(value, list) else np.array([value]))
+        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        in_range &= bool(np.all((sizes > 1e-31) & (sizes < 1e18)))
+        return value
+
+    def shake(value):
+        if isinstance(value, list):
+            return [shake(leaf) for leaf in value]
+        return value * (1 + 1e-6 * rng.standard_normal(np.shape(value)))
+
+    exact = trajectory(program, weights, gradients, watch)
+    tolerance = 1e-5 * abs(np.nan_to_num(exact)) + 1e-6
+    for _ in range(3):
+        shaken = trajectory(program, weights, gradients, shake)
+        same = (shaken == exact) | (np.isnan(shaken) & np.isnan(exact))
+        with np.errstate(all="ignore"):
+            gap = np.where(same, 0.0, np.nan_to_num(abs(shaken - exact), nan=np.inf, posinf=np.inf))
+            tolerance = tolerance + 10 * gap
+    # Once rounding decides one weight, a norm or a mean can carry that to all the others.
+    chaotic = np.any(~(tolerance < 0.1 * (1 + abs(np.nan_to_num(exact)))), axis=1)
+    diverged_before = np.append(False, ~np.isfinite(exact[:-1]).all(axis=1))
+    tolerance[np.logical_or.accumulate(chaotic | diverged_before) | (not in_range)] = np.inf
+    return Expected(exact, tolerance)
