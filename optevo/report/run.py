@@ -1,6 +1,7 @@
 """A run folder, for reading. This loads no JAX or Ray, and runs none of the folder's content."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from optevo.configs.schema import Config
 from optevo.dsl.program import Program
 from optevo.errors import InputError
 from optevo.funnel.record import Contestant, FunnelRecord
+from optevo.report import listing
 from optevo.runtime import children
 from optevo.runtime.children import Child, Totals
 from optevo.runtime.settings import stored_config
@@ -86,6 +88,16 @@ class Run:
             "best_fitness": totals.best_fitness,
             "rungs_done": [rung.scale for rung in funnel.rungs] if funnel else [],
         }
+
+    def programs(self) -> Iterator[listing.Record]:
+        """A dictionary for each program proposed, in order. `pandas.DataFrame` takes these."""
+        return listing.records(self.folder)
+
+    def report(self, out: str | os.PathLike[str] | None = None, *, force: bool = False) -> Path:
+        """Write the HTML report, by default into the folder. `force` replaces any other file."""
+        from optevo.report.html import write_report
+
+        return write_report(self, Path(out).expanduser() if out else None, force=force)
 
     def _winner(self) -> Contestant | None:
         """Programs entered beside a search's own finalists do not stand for that search."""

@@ -1,0 +1,50 @@
+"""The commands that write a run out: report and programs."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from optevo.cli.common import JsonOption, app
+from optevo.cli.options import RunArgument
+from optevo.errors import InputError
+
+_Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
+
+
+@app.command()
+def report(
+    run: RunArgument,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: RUN/report.html.")
+    ] = None,
+    force: _Force = False,
+) -> None:
+    """Write a run's report as one HTML file that works offline. The run may be under way."""
+    from optevo.report.run import Run
+
+    print(f"wrote {Run(run).report(out, force=force)}", file=sys.stderr)
+
+
+@app.command()
+def programs(
+    run: RunArgument,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A .csv or .json file. Default: stdout.")
+    ] = None,
+    force: _Force = False,
+    as_json: JsonOption = False,
+) -> None:
+    """List every program of a run, as CSV or JSON."""
+    from optevo.report import listing
+    from optevo.report.run import Run
+
+    opened = Run(run)
+    if out and as_json and out.suffix.lower() != ".json":
+        raise InputError(f"{out}: with --json, the name must end in .json")
+    if out:
+        listing.write_programs(opened.folder, out.expanduser(), force=force)
+        print(f"wrote {out}", file=sys.stderr)
+    else:
+        (listing.write_json if as_json else listing.write_csv)(opened.programs(), sys.stdout)

@@ -1,0 +1,37 @@
+"""Tables of a search's programs, whose rows open to show a diff and a lineage."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from optevo.dsl.algebra.difference import Line, difference
+from optevo.report import tables
+from optevo.report.html.snapshot import ANCESTORS, Search, Snapshot
+from optevo.report.tables import Table
+from optevo.runtime.children import Child
+
+
+class Detail(NamedTuple):
+    """`lines` is the child's source merged with its parent's. `line` ends with the child."""
+
+    child: Child
+    lines: Sequence[Line]
+    line: list[Child]
+
+
+def detail(child: Child, search: Search) -> Detail:
+    line = [child]
+    while len(line) <= ANCESTORS and (parent := line[0].parent) in search.known:
+        line.insert(0, search.known[parent])
+    before = line[-2:][0]
+    return Detail(child, difference(before.program(), child.program()).lines, line)
+
+
+def programs_table(run: Snapshot, search: Search) -> Table:
+    top = tables.top_table(search.listed)
+    names = {each.child: each.name for each in run.funnel.contestants} if run.funnel else {}
+    rows = []
+    for child, row in zip(search.listed, top.rows, strict=True):
+        notes = ["finalist"] * (child.id in names) + ["Pareto front"] * (child in search.front)
+        parent = tables.number(child.parent, "d")
+        rows.append((*row[:-1], parent, ", ".join(notes)))
+    return Table("", (*top.header[:-1], "parent", "note"), rows, top.note)
