@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from optevo.api import evaluate as evaluate
+    from optevo.api import export as export
+    from optevo.api import landscape as landscape
     from optevo.api import load as load
     from optevo.api import optimizer as optimizer
     from optevo.api import resume as resume
     from optevo.api import run_funnel as run_funnel
     from optevo.api import run_search as run_search
-    from optevo.dsl.export import export as export
     from optevo.dsl.fingerprint import fingerprint as fingerprint
     from optevo.dsl.parser import parse as parse
     from optevo.dsl.program import Program as Program
@@ -32,8 +33,9 @@ _HOMES = {
     "Task": "proxy_tasks.task",
     "compare": "studies",
     "evaluate": "api",
-    "export": "dsl.export",
+    "export": "api",
     "fingerprint": "dsl.fingerprint",
+    "landscape": "api",
     "load": "api",
     "optimizer": "api",
     "parse": "dsl.parser",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from optevo.configs.loading import ConfigLike, checked, load_config
 from optevo.configs.schema import Config
 from optevo.dsl.library import BUILT_IN, load_program
+from optevo.dsl.parser import parse
 from optevo.dsl.program import Program
 from optevo.errors import InputError
 from optevo.funnel.finalists import Selection
@@ -27,10 +28,12 @@ from optevo.runtime.session import Where, new_or_existing, session
 from optevo.runtime.settings import resolve
 from optevo.runtime.tasks import TaskLike, TaskSet, load_task
 from optevo.runtime.versions import changes
+from optevo.search.baseline import fitness_of
 from optevo.search.driver import check_search, evolve
 
 if TYPE_CHECKING:
     import optax
+    from matplotlib.figure import Figure
 
 Folder = str | os.PathLike[str]
 ProgramLike = Program | Folder
@@ -75,6 +78,22 @@ def evaluate(programs: Iterable[ProgramLike], task: TaskLike, seed: int = 0) -> 
     from optevo.proxy_tasks.training import trainer
 
     return [trainer(built).train(program, seed) for program in loaded]
+
+
+def export(program: ProgramLike, to: str) -> str:
+    """The text of a module that needs only the library `to`, which is "optax" or "torch"."""
+    from optevo.dsl.export import export
+
+    return export(load(program), to)
+
+
+def landscape(
+    programs: Iterable[ProgramLike], function: str = "himmelblau", **options: Any
+) -> "Figure":
+    """A matplotlib figure of the programs' paths on a 2-D test function."""
+    from optevo.report.landscape_plot import plot
+
+    return plot(map(load, several(programs)), function, **options)
 
 
 def run_search(
@@ -220,7 +239,19 @@ def _search(lab: Lab, config: Config) -> None:
         _finish_funnel(lab, record)
     elif lab.store.get("validates", bool):
         contestants = field_of(config, finalists(lab, lab.store, config))
-        run_ladder(lab, config, contestants, config.funnel.after_search)
+        _place_references(
+            lab, config, run_ladder(lab, config, contestants, config.funnel.after_search)
+        )
+
+
+def _place_references(lab: Lab, config: Config, record: FunnelRecord) -> None:
+    """Put the references on the search's own scale of fitness, for the report's chart."""
+    found = {}
+    for name in config.funnel.references:
+        standings = [each for rung in reversed(record.rungs) if (each := rung.standing(name))]
+        tuned = {s.task: parse(s.source, name) for each in standings for s in each.showings}
+        found[name] = lab.run(fitness_of(lab, config, tuned), "references")
+    lab.store.put(references={name: value for name, value in found.items() if value is not None})
 
 
 def _finish_funnel(lab: Lab, record: FunnelRecord) -> None:

@@ -1,6 +1,5 @@
 """The options of the commands that train on workers."""
 
-import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,9 +33,9 @@ Out = Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder to
 def working(workers: int | None, address: str | None) -> Iterator["Where"]:
     """Shows progress, and turns Ctrl-C and SIGTERM into a clean stop."""
     from optevo.report.progress import on_stderr
+    from optevo.runtime.jax_settings import prefer_defaults
 
-    # This process may load JAX for a user's task, and must leave the GPU's memory to the workers.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    prefer_defaults()
     stopped_by = [signal.SIGINT]
 
     def terminate(*_: object) -> None:

@@ -34,7 +34,9 @@ def evaluate(
     from optevo.configs.loading import parse_overrides
     from optevo.report.tables import Table, number
     from optevo.report.terminal import print_table
+    from optevo.runtime.jax_settings import prefer_defaults
 
+    prefer_defaults()
     values = parse_overrides(constants or ())
     loaded = [api.load(program).with_constants(**values) for program in programs]
     results = list(zip(programs, api.evaluate(loaded, task, seed), strict=True))

@@ -49,7 +49,7 @@ def cost(program: Program) -> float:
 
 
 def numbers(program: Program) -> set[float]:
-    """The distinct numbers written in the live statements, other than 0, 1, 2 and their negatives."""
+    """The distinct numbers in the live statements, other than 0, 1, 2 and their negatives."""
     operands = (x for statement in prune(program).statements for x in statement.operands)
     return {x for x in operands if isinstance(x, float) and abs(x) not in (0, 1, 2)}
 

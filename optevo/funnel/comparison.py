@@ -87,7 +87,7 @@ def compare(
     level = [s for s in usable if _is_level(s, usable[0], margin)]
     choice = min(level, key=lambda each: round(each.state, 1), default=None)
     names = [each.name for each in ranked]
-    return Comparison(task, weights, record, names, max_state, choice and choice.name)
+    return Comparison(task, weights, record, names, max_state, choice.name if choice else None)
 
 
 def _is_level(standing: Standing, best: Standing, margin: float) -> bool:

@@ -20,6 +20,8 @@ Leaves = list[jax.Array]
 class Engine(Protocol):
     """Equal engines share a compiled loop. What differs between their runs is in `data`."""
 
+    def __hash__(self) -> int: ...
+
     def start(self, data: Any, weights: Leaves) -> Any:
         """The state, which is a pair of the weights and whatever else the engine keeps."""
 

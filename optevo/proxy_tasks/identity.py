@@ -32,7 +32,7 @@ def code_digest(task: Task) -> str:
 def _digest(arrays: Tree, text: str) -> str:
     digest = sha256(text.encode())
     for leaf in jax.tree.leaves(arrays):
-        is_key = isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(
+        is_key = isinstance(leaf, jax.Array) and jax.numpy.issubdtype(
             leaf.dtype, jax.dtypes.prng_key
         )
         array = np.asarray(jax.random.key_data(leaf) if is_key else leaf)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,8 @@ from optevo.proxy_tasks.engines import Engine, Leaves
 from optevo.proxy_tasks.schedules import schedule
 from optevo.proxy_tasks.task import Task, Tree
 
+T = TypeVar("T")
+
 GROWTH_LIMIT = 2.0**24
 """Weights that have grown by this much leave no trace of their initial values in float32."""
 
@@ -19,7 +21,7 @@ _BLOCK = 16
 """Steps between checks for divergence. Their random numbers are drawn at once, which is faster."""
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Any:
+def jit(function: Callable[..., T], **options: Any) -> Callable[..., T]:
     """Compile for one thread. How XLA splits a sum over threads would change its rounding."""
     return jax.jit(function, compiler_options={"xla_cpu_multi_thread_eigen": False}, **options)
 

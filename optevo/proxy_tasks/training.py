@@ -150,7 +150,9 @@ class Trainer:
     def _as_parameters(self, weights: Leaves) -> Tree:
         """The weights are kept in float32, whatever type the model computes in."""
         pairs = zip(weights, self._leaves, strict=True)
-        return self._structure.unflatten([leaf.astype(like.dtype) for leaf, like in pairs])
+        return jax.tree.unflatten(
+            self._structure, [leaf.astype(like.dtype) for leaf, like in pairs]
+        )
 
 
 @lru_cache(maxsize=24)

@@ -13,6 +13,7 @@ from optevo.dsl.rewrite import SCALE
 from optevo.funnel.comparison import Comparison
 from optevo.funnel.record import RungRecord, Showing
 from optevo.funnel.replay import Replay
+from optevo.funnel.simplification import Simplification
 from optevo.funnel.sweeps import Point, SweepRecord
 from optevo.runtime.children import Child
 
@@ -148,6 +149,21 @@ def _sensitivity_table(task: str, name: str, points: Sequence[Point]) -> Table:
     near = sum(loss <= min(losses) + 0.05 * abs(min(losses)) for loss in losses)
     note = f"{near} of {len(losses)} settings are within 5% of the lowest validation loss."
     return Table(f"Sensitivity of {name} on {task}", header, rows, note)
+
+
+def simplification_table(simplification: Simplification) -> Table:
+    rows = [
+        (
+            step.description,
+            str(step.statements),
+            str(step.effect or "exact"),
+            "yes" if step.kept else "no",
+        )
+        for step in simplification.steps
+    ]
+    trained = any(step.effect for step in simplification.steps)
+    note = "Gain in loss over the original, retuned, on paired seeds, with 95% intervals."
+    return Table("", ("step", "statements", "gain", "kept"), rows, note * trained)
 
 
 def replay_table(replay: Replay) -> Table:

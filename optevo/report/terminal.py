@@ -11,6 +11,7 @@ from rich.text import Text
 from optevo.dsl.algebra.readable import readable
 from optevo.dsl.printer import source
 from optevo.funnel.finalists import Selection
+from optevo.funnel.simplification import Simplification
 from optevo.funnel.sweeps import SweepRecord
 from optevo.report import tables
 from optevo.report.outcome import overfitting_line, verdict_line
@@ -48,6 +49,9 @@ def print_outcome(run: Run) -> None:
             print_table(table)
     if ranking := funnel.ranking():
         print(f"# {ranking[0].name}, with its tuned settings")
+        simplified = run.document("simplifications", dict[str, Simplification]) or {}
+        if ranking[0].name in simplified:
+            print(f"# {simplified[ranking[0].name].relative}")
         print(source(readable(funnel.tuned(ranking[0]))))
     if selection := run.document("selection", Selection):
         print(overfitting_line(selection))

@@ -118,7 +118,7 @@ def select(store: Store, clauses: str = "ORDER BY id", *parameters: Any) -> Iter
     query = f"SELECT {', '.join(_COLUMNS)} FROM children {clauses}"
     for *head, champion, elapsed, assessment, source in store.rows(query, *parameters):
         rest = bool(champion), elapsed, assessment and store.decode(assessment, Assessment), source
-        yield Child(*head, *rest)
+        yield Child(*[*head, *rest])
 
 
 def child(store: Store, number: int) -> Child:

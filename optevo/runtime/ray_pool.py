@@ -38,6 +38,7 @@ from optevo.errors import InputError
 from optevo.runtime.cores import ONE_THREAD, pin
 from optevo.runtime.dispatch import Died, Raised, Reply, Returned
 from optevo.runtime.environment import environment
+from optevo.runtime.jax_settings import prefer_defaults
 from optevo.runtime.keeper import kept
 from optevo.runtime.needs import Needs
 from optevo.runtime.pool import Job, receive
@@ -70,8 +71,7 @@ class Worker:
             os.environ["HOME"] = home
         if not gpus:
             os.environ["JAX_PLATFORMS"] = "cpu"
-        elif gpus < 1:
-            os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        prefer_defaults()
         pin(cores)
 
     def receive(self, name: str, payload: bytes) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
@@ -66,7 +66,7 @@ class Store:
 
     def decode(self, text: str, kind: type[T]) -> T:
         try:
-            return _adapter(kind).validate_python(json.loads(text))  # type: ignore[no-any-return]
+            return cast(T, _adapter(cast(Any, kind)).validate_python(json.loads(text)))
         except (ValidationError, ValueError, TypeError):
             raise InputError(
                 f"{self.folder}: the run's store is damaged: a record is unreadable"

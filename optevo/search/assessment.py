@@ -5,17 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from optevo.configs.schema import Search
-from optevo.dsl.measures import slowdown
 from optevo.dsl.program import Program
-from optevo.dsl.prune import prune
 from optevo.proxy_tasks.tuning import rounded
 from optevo.runtime.children import Assessment
 from optevo.runtime.jobs import trainer_of
-from optevo.search.baseline import Stage
+from optevo.search.baseline import Stage, penalty_of
 from optevo.search.genome import with_rate
 
 _PROBE_SHARE = 1 / 6
-_ADAMW_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Assessor:
             if seen.distance is None:
                 return seen
             program = with_rate(program, seen.lr) if self.framed else program
-        penalty = self._penalty(program)
+        penalty = penalty_of(program, self.length_penalty, self.cost_penalty)
         # The parent's own penalty is what its gains add up to, less its fitness.
         extra = penalty - (self._mean(parent.gains) - (parent.fitness or 0)) if parent else 0
         if parent and self.probe and _is_hopeless(seen, parent, no_cheaper=extra > -1e-9):
@@ -55,7 +52,7 @@ class Assessor:
             )
             if result.status != "ok":
                 return seen
-            seen = replace(seen, gains=(*seen.gains, (stage.baseline - result.loss) / stage.unit))
+            seen = replace(seen, gains=(*seen.gains, stage.gain(result.loss)))
             # More runs leave less to chance, so each hurdle is higher than the last.
             behind = (sum(parent.gains[:count]) - sum(seen.gains)) / count + extra if parent else 0
             if count < len(self.stages) and behind > self.hurdle / count:
@@ -86,13 +83,6 @@ class Assessor:
 
     def _mean(self, gains: Sequence[float]) -> float:
         return sum(gain * stage.weight for gain, stage in zip(gains, self.stages, strict=True))
-
-    def _penalty(self, program: Program) -> float:
-        """Counted from AdamW's length and cost, so that it still has a fitness of about 0."""
-        if not self.length_penalty and not self.cost_penalty:
-            return 0.0
-        length = len(prune(program).statements) - _ADAMW_LENGTH
-        return self.length_penalty * length + self.cost_penalty * math.log2(slowdown(program))
 
 
 def _is_hopeless(child: Assessment, parent: Assessment, *, no_cheaper: bool) -> bool:

@@ -1,18 +1,24 @@
 """What a search measures against and starts from: tuned AdamW, and the tuned warm start."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from optevo.configs.schema import Config
+from optevo.dsl.measures import slowdown
 from optevo.dsl.program import Program
+from optevo.dsl.prune import prune
 from optevo.dsl.rewrite import inline_constants
 from optevo.errors import InputError
 from optevo.proxy_tasks.result import Result
-from optevo.proxy_tasks.trial import Procedure, Purpose
+from optevo.proxy_tasks.trial import Procedure, Purpose, Trial
 from optevo.proxy_tasks.tuning import Setting, Tuner
 from optevo.runtime import settings
 from optevo.runtime.lab import Lab
 from optevo.search.genome import from_tuned
+
+_ADAMW_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,17 @@ class Stage:
     weight: float
     rate: float
     stretch: float
+
+    def gain(self, loss: float) -> float:
+        return (self.baseline - loss) / self.unit
+
+
+def penalty_of(program: Program, for_length: float, for_cost: float) -> float:
+    """Counted from AdamW's length and cost, so that it still has a fitness of about 0."""
+    if not for_length and not for_cost:
+        return 0.0
+    length = len(prune(program).statements) - _ADAMW_LENGTH
+    return for_length * length + for_cost * math.log2(slowdown(program))
 
 
 @dataclass(frozen=True)
@@ -90,3 +107,15 @@ def groundwork(lab: Lab, config: Config) -> Procedure[Groundwork]:
     stages += [by_task[task][0] for task in search.final_tasks if task not in search.tasks]
     texts = [str(start if search.tune_start else inline_constants(start)) for start in starts]
     return Groundwork(stages, texts)
+
+
+def fitness_of(lab: Lab, config: Config, tuned: Mapping[str, Program]) -> Procedure[float | None]:
+    """Of a program from outside the search, given as it was tuned on each task."""
+    ground = lab.store.get("groundwork", Groundwork)
+    if not ground or any(stage.task not in tuned for stage in ground.stages):
+        return None
+    stages = ground.stages
+    results = yield [Trial(tuned[s.task], s.task, s.seed, lab.facts[s.task].steps) for s in stages]
+    gain = sum(s.weight * s.gain(result.loss) for s, result in zip(stages, results, strict=True))
+    weights = config.search.length_penalty, config.search.cost_penalty
+    return gain - penalty_of(tuned[stages[0].task], *weights) if math.isfinite(gain) else None

@@ -78,12 +78,12 @@ class Driver:
     def _turn(self) -> None:
         more_to_propose = self._propose()
         committed = self._commit()
-        if self._in_flight and not (more_to_propose and self._in_flight < self._lab.pool.size):
-            # With children just committed there may be room for more, if a worker has none.
-            if not committed or self._in_flight >= self._lab.pool.size:
-                for number, result in self._lab.pool.collect():
-                    self._results[number] = result
-                    self._in_flight -= 1
+        # Waiting is wrong only while a worker is idle and there may be a child to give it.
+        could_feed = (more_to_propose or committed) and self._in_flight < self._lab.pool.size
+        if self._in_flight and not could_feed:
+            for number, result in self._lab.pool.collect():
+                self._results[number] = result
+                self._in_flight -= 1
         self._show()
 
     def _restore(self) -> None:
@@ -180,6 +180,6 @@ class Driver:
             left = elapsed * max(1 / self._progress(totals.proposed, elapsed) - 1, 0)
             self._lab.progress.show(
                 f"{totals.proposed:,} programs, {totals.proposed / elapsed:.1f}/s, "
-                f"{totals.cached / totals.proposed:.0%} cache hits, best {totals.best_fitness:+.3f} "
-                f"against tuned AdamW, {duration(left)} left"
+                f"{totals.cached / totals.proposed:.0%} cache hits, "
+                f"best {totals.best_fitness:+.3f} against tuned AdamW, {duration(left)} left"
             )

@@ -38,7 +38,7 @@ def wrap(program: Program, random: Random, space: Space) -> Program | None:
         made.append(_applying(op, made[-1].target if made else source, scope, random, next(fresh)))
         if made[0].op == "square" and OPS["sqrt"] in space.ops and random.random() < 0.7:
             made.append(Statement(next(fresh), "sqrt", (made[-1].target,)))
-        join = random.choices(joins, [1 if each.symbol in "+-" else 2 for each in joins])[0]
+        join = random.choices(joins, [1 if each.symbol in ("+", "-") else 2 for each in joins])[0]
         return [*made, Statement(next(fresh), join.name, (value, made[-1].target))]
 
     return _rerouted(program, random, build)
@@ -65,7 +65,7 @@ def swap(program: Program, random: Random, space: Space) -> Program | None:
         return None
     position = random.randrange(len(program.statements))
     op = space.draw(random, len(program.statements[position].operands))
-    return op and _changed(program, position, op=op.name)
+    return _changed(program, position, op=op.name) if op else None
 
 
 def rewire(program: Program, random: Random, space: Space) -> Program | None:

@@ -1,0 +1,49 @@
+"""The command that makes a program short and readable."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from optevo.cli import options
+from optevo.cli.common import JsonOption, ProgramArgument, app, print_json
+from optevo.errors import InputError, write_new
+
+
+@app.command()
+def simplify(
+    program: ProgramArgument,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the result.")] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Only algebra, and no training.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    tasks: options.Tasks = None,
+    seed: options.Seed = None,
+    workers: options.Workers = None,
+    address: options.Address = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Rewrite a program exactly, then drop what training shows not to matter."""
+    from optevo import studies
+    from optevo.api import load
+    from optevo.dsl.parser import parse
+    from optevo.dsl.printer import source
+    from optevo.funnel.simplification import simplify_by_algebra
+    from optevo.report.tables import simplification_table
+    from optevo.report.terminal import print_table
+
+    if exact:
+        result = simplify_by_algebra(load(program))
+    elif out and out.exists() and not force:  # Said now, rather than after minutes of training.
+        raise InputError(f"{out} exists; choose another name, or pass --force to replace it")
+    else:
+        with options.working(workers, address) as where:
+            result = studies.simplify(program, tasks=tasks or (), seed=seed, **where)
+    text = source(parse(result.source))
+    if as_json:
+        print_json(asdict(result) | {"source": text})
+    else:
+        print_table(simplification_table(result))
+        print(f"# {result.relative}\n{text}", end="")
+    if out:
+        write_new(out, text, force=force)

@@ -1,0 +1,27 @@
+"""Settings for JAX in processes that are optevo's own: the command and the workers."""
+
+import os
+import platform
+from contextlib import suppress
+
+from platformdirs import user_cache_path
+
+_CACHE_BYTES = 500_000_000
+
+
+def prefer_defaults() -> None:
+    """Call before JAX is imported. Whatever the user has set in the environment stays."""
+    # Runs are awaited at once, so handing each to another thread would only add a delay.
+    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")
+    # Workers may share a GPU, and a command may load JAX just to look at a task.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    # By host, since machines that share a home folder may not share a processor.
+    folder = user_cache_path("optevo") / "compiled" / platform.node()
+    with suppress(OSError):  # Without a cache, each command compiles for itself.
+        folder.mkdir(parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
