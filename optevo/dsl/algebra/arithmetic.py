@@ -224,7 +224,7 @@ class Arithmetic:
 
 def _raised(factor: Form, exponent: Rational, odd: bool) -> Form:
     size = abs(factor.expr)
-    if abs((math.log2(size.p) - math.log2(size.q)) * exponent) > 2 * _MAX_BITS:
+    if abs(size.p.bit_length() - size.q.bit_length()) * max(1, abs(exponent)) > 2 * _MAX_BITS:
         raise GaveUp
     if size == 1 or (exponent.is_Integer and abs(exponent) <= _MAX_TERMS):
         result = Form(size**exponent)

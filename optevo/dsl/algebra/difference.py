@@ -46,8 +46,8 @@ class Difference:
     equivalent: bool
 
     def as_json(self) -> dict[str, Any]:
-        tables = {"constants": self.constants, "lines": self.lines}
-        return vars(self) | {key: [x._asdict() for x in rows] for key, rows in tables.items()}
+        constants = [each._asdict() for each in self.constants]
+        return vars(self) | {"constants": constants, "lines": [x._asdict() for x in self.lines]}
 
     def __str__(self) -> str:
         if all(line.tag == "same" for line in self.lines):

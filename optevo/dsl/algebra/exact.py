@@ -113,18 +113,17 @@ class _Search:
         return now <= _MORE_ROUNDING * old
 
     def _reuses(self, value: Node) -> Iterator[Node]:
-        """A number, a multiple of an earlier value, or one op on the values just under it."""
+        """A number, or a multiple of an earlier value or of one op on the values just under it."""
         form, nodes = self._form(value), self._graph.nodes
         with suppress(Unwritable):
             if form.is_constant:
                 yield literal(form.expr)
-            for earlier in nodes[: nodes.index(value)] * (not form.is_constant):
-                if factor := self._algebra.ratio(form, self._form(earlier)):
-                    yield scaled(earlier, factor.expr)
-        for way in _shortcuts(value, self._graph.weights):
-            other = self._form(way)
-            if self._algebra.outline(other) == self._algebra.outline(form):
-                yield from [way] * self._algebra.equal(other, form)
+                return
+            weights = self._graph.weights
+            guesses = (x for each in (value, *value.operands) for x in _shortcuts(each, weights))
+            for other in dict.fromkeys([*nodes[: nodes.index(value)], *guesses]):
+                if factor := self._algebra.ratio(form, self._form(other)):
+                    yield scaled(other, factor.expr)
 
     def _spellings(self, value: Node) -> Iterator[Node]:
         for cut in dict.fromkeys(cuts(self._graph, value, self._known)):
@@ -153,7 +152,7 @@ def _shortcuts(value: Node, weights: Node) -> Iterator[Node]:
         inner = (weights,) if layout else value.operands[0].operands
         yield from (node(value.op, each) for each in inner)
     near = _near(value, 3)
-    hints = defaultdict(list)
+    hints: defaultdict[str, list[Node]] = defaultdict(list)
     for each in (value, *near):
         for name in _BUILT_ON.get(each.op, ()):
             hints[name] += _near(each, 1 if OPS[name].arity > 1 else 2)

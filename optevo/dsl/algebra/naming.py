@@ -44,7 +44,8 @@ def _with_factor_in_rate(graph: Graph) -> Graph:
     update = node("multiply", parts.inner, RATE)
     moved = replace(graph, update=update)
     # Anything else that reads lr would change with its default.
-    if moved.users[RATE] != [update] or RATE in moved.roots or parts.factor == 1:
+    in_slots = ordered(moved.roots[1:])
+    if RATE in ordered([parts.inner]) or RATE in in_slots or parts.factor == 1:
         return graph
     lr = single(program.lr * float(parts.factor))
     if not 0 < abs(lr) < float("inf"):

@@ -54,7 +54,8 @@ def realistic_probe() -> Probe:
         left, right = rng.normal(size=(rows, 2)), rng.normal(size=(steps, 2, columns))
         signal = left @ (right[0] + 0.15 * right.cumsum(0))
         sizes = rng.lognormal(0, 0.6, (rows, 1)) * rng.lognormal(0, 0.6, columns)
-        return ((signal + rng.normal(0, 2, signal.shape)) * sizes * size).reshape(steps, -1)
+        noisy: Array = (signal + rng.normal(0, 2, signal.shape)) * sizes * size
+        return noisy.reshape(steps, -1)
 
     gradients = np.hstack(list(map(tensor, tensors, (1e-3, 4e-3, 1e-2))))
     weights = rng.normal(0, 0.2, gradients.shape[1]) - 0.1 * gradients.cumsum(0)
@@ -77,6 +78,6 @@ def _probe(
     def draw(size: float) -> Array:
         values = rng.normal(size=(steps, width)) * (rng.random((steps, width)) >= zeros)
         values *= size * 10.0 ** rng.integers(-decades, decades + 1, width)
-        return np.char.mod("%.3g", values).astype(float) + 0.0
+        return np.array(np.char.mod("%.3g", values + 0.0), np.float64)
 
     return Probe(tensors, draw(weights), draw(gradients), np.resize(np.array(rates, float), steps))

@@ -66,7 +66,8 @@ def at_any_step(algebra: Algebra, graphs: Sequence[Graph], inputs: Sequence[Form
 
     beliefs: dict[_Slot, _Belief] = {}
     while True:
-        forms, following = [dict(each) for each in inputs], {}
+        forms = [dict(each) for each in inputs]
+        following: dict[_Slot, Form] = {}
         for index, graph in enumerate(graphs):
             for slot in graph.slots:
                 forms[index][slot] = _believed(beliefs.get((index, slot)), unknown)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,8 @@ from optevo.dsl.rewrite import inline_constants, with_weight_decay
 
 _ROUNDING = 1e-4
 """The relative difference in updates up to which two rules count as one."""
-_SECONDS = 1.0
+_UNRELATED = 0.5
+_SECONDS = 2.0
 _FITTED = 4
 """How many of the nearest built-ins have their constants fitted, besides those built alike."""
 _MAX_NUMBERS = 12
@@ -57,6 +58,10 @@ class _Fit(NamedTuple):
     error: float
     """The share of the target's size that the program leaves unexplained, weight decay aside."""
 
+    @property
+    def similarity(self) -> float:
+        return math.sqrt(1 - self.error**2)
+
 
 def relative(program: Program) -> Relative:
     """The closest built-in. Decoupled weight decay may be added to one that has none."""
@@ -69,30 +74,36 @@ def relative(program: Program) -> Relative:
     simple = simplify_exact(program, _SECONDS)
     named = dict(with_names(simple).constants)
     numbers = _numbers(simple, prune(program))
-    first = sorted((_scaled(built_in(name), target) for name in BUILT_IN), key=_by_error)
+    first = sorted(
+        (_scaled(built_in(name), target) for name in BUILT_IN), key=lambda fit: fit.error
+    )
     chosen = [fit for fit in first if _build(fit.program) == _build(simple)]
     fits = []
     for fit in dict.fromkeys([*sorted(chosen, key=_plainness), *first[:_FITTED]]):
         fits.append(fit := _fitted(fit, target, named, numbers))
-        # A built-in that needed decay added may have a sibling that comes with it.
-        if _remoteness(fit.program)[0] == 0 and _is_same(program, fit):
+        if not _has_sibling(fit.program) and _is_same(program, fit):
             return _described(fit, simple, identical=True)
-    best = min(fits, key=_by_error)
-    return _described(best, simple, _remoteness(best.program)[0] > 0 and _is_same(program, best))
+    return _described(max(fits, key=partial(_nearness, simple)), simple, identical=False)
+
+
+def _nearness(program: Program, fit: _Fit) -> float:
+    """Between built-ins that behave about as much like it, the one that is written like it."""
+    unlike = _notable_ops(program) ^ _notable_ops(built_in(fit.program.name))
+    return fit.similarity - 0.005 * (len(unlike) + _has_sibling(fit.program))
 
 
 def _plainness(fit: _Fit) -> int:
     return len(built_in(fit.program.name).constants)
 
 
-def _by_error(fit: _Fit) -> tuple[float, tuple[int, int]]:
-    return round(fit.error, 3), _remoteness(fit.program)
-
-
-def _remoteness(fitted: Program) -> tuple[int, int]:
-    """Of built-ins that fit alike, the plainest: `adam` without decay, and `adamw` with it."""
-    own = built_in(fitted.name).constants
-    return len(fitted.constants) - len(own), len(own)
+def _has_sibling(fitted: Program) -> bool:
+    """Whether decay was added to a built-in that another is the decaying form of: `adam`."""
+    constants = dict(fitted.constants)
+    return len(constants) > len(built_in(fitted.name).constants) and any(
+        fingerprint(other.with_constants(lr=fitted.lr, **constants)) == fingerprint(fitted)
+        for other in map(built_in, BUILT_IN)
+        if dict(other.constants).keys() == constants.keys()
+    )
 
 
 def _build(program: Program) -> tuple[int, bool]:
@@ -155,7 +166,7 @@ def _scaled(program: Program, target: Array) -> _Fit:
     scale, decay = map(float, np.linalg.lstsq(basis, target)[0])
     if not 1 / FLOAT32_MAX < scale * program.lr < FLOAT32_MAX or abs(decay / scale) > 1e9:
         return _Fit(program, 1.0)
-    size = np.linalg.norm(target - weights * (weights @ target) / (weights @ weights))
+    size = float(np.linalg.norm(target - weights * (weights @ target) / (weights @ weights)))
     error = np.linalg.norm(target - basis @ (scale, decay)) / max(size, 1e-300)
     program = program.with_constants(lr=single(program.lr * scale))
     if np.linalg.norm(weights * decay) > max(1e-7, 0.1 * error) * size:
@@ -172,26 +183,26 @@ def _is_decoupled(program: Program) -> bool:
 
 
 def _described(fit: _Fit, program: Program, identical: bool) -> Relative:
-    name = fit.program.name
-    base = built_in(name)
-    own = dict(base.constants) | {LR: base.lr}
-    values = dict(fit.program.constants) | {LR: fit.program.lr}
-    changed = {
-        key for key, x in values.items() if not math.isclose(x, own.get(key, 0), rel_tol=1e-6)
-    }
-    # Betas say much about a rule even at their defaults.
-    betas = {key for key, value in base.constants if 0.5 <= value < 1}
-    told = {key: x for key, x in values.items() if changed and key in changed | betas}
-    listed = ", ".join(
-        f"{key}={x:.{6 if identical or key in betas else 3}g}" for key, x in told.items()
-    )
-    text = f"`{name}`" + f" with {listed}" * bool(listed)
-    similarity = math.sqrt(1 - fit.error**2)
+    name, told = fit.program.name, _worth_telling(fit.program)
+    # A rough fit does not deserve many digits, but 0.99822 is not 0.998.
+    listed = (f"{key}={x:.{6 if identical or 0.5 <= x < 1 else 3}g}" for key, x in told.items())
+    text = f"`{name}`" + f" with {', '.join(listed)}" * bool(told)
     if identical:
-        return Relative(name, told, True, similarity, f"this is {text}")
-    opening = "nearest is" if similarity >= 0.5 else "like no built-in; least far is"
-    notes = [f"similarity {math.floor(similarity * 1000) / 1000:.3f}", *_contrasts(program, base)]
-    return Relative(name, told, False, similarity, f"{opening} {text} ({'; '.join(notes)})")
+        return Relative(name, told, True, fit.similarity, f"this is {text}")
+    notes = [f"similarity {fit.similarity:.3f}", *_contrasts(program, built_in(name))]
+    description = f"nearest is {text} ({'; '.join(notes)})"
+    if fit.similarity < _UNRELATED:
+        description = f"like no built-in ({notes[0]} to `{name}`)"
+    return Relative(name, told, False, fit.similarity, description)
+
+
+def _worth_telling(fitted: Program) -> dict[str, float]:
+    """What was changed, and with it the betas, which say much even at their defaults."""
+    base = built_in(fitted.name)
+    own, values = (dict(each.constants) | {LR: each.lr} for each in (base, fitted))
+    changed = {key for key, x in values.items() if abs(x - own.get(key, 0)) > 1e-6 * abs(x)}
+    betas = {key for key, value in base.constants if 0.5 <= value < 1}
+    return {key: value for key, value in values.items() if changed and key in changed | betas}
 
 
 def _contrasts(program: Program, base: Program) -> list[str]:
@@ -204,7 +215,7 @@ def _contrasts(program: Program, base: Program) -> list[str]:
     if len(program.slots) != len(base.slots):
         plural = "s" * (len(program.slots) != 1)
         notes.append(f"keeps {len(program.slots)} slot{plural}, not {len(base.slots)}")
-    return notes
+    return notes + ["ignores lr"] * (not program.reads(LR))
 
 
 def _notable_ops(program: Program) -> set[str]:

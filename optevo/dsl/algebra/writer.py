@@ -21,7 +21,7 @@ from optevo.dsl.shapes import Shape
 
 # These bound the time that SymPy's factoring takes, which cannot be interrupted.
 _MAX_TERMS = 10
-_MAX_DEGREE = 8
+_MAX_DEGREE = 6
 _SMALLEST = float(np.finfo(np.float32).tiny)
 
 
@@ -246,5 +246,6 @@ def _parts(term: Expr) -> list[Expr]:
 def _may_factor(expr: Expr) -> bool:
     """A cheap test: a product of two sums has each of its symbols in two terms or more."""
     counts = Counter(symbol for term in expr.args for symbol in term.free_symbols)
-    repeated = min(counts.values()) > 1
-    return len(expr.args) > 2 and len(counts) <= _MAX_DEGREE and repeated
+    if len(expr.args) < 3 or len(counts) > _MAX_DEGREE or min(counts.values()) < 2:
+        return False
+    return bool(sympy.total_degree(expr) <= _MAX_DEGREE)
