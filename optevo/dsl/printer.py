@@ -32,7 +32,7 @@ def source(program: Program) -> str:
     lines: list[str] = []
     waiting: dict[Operand, _Expression] = {}
     movable = _plain_temporaries(program)
-    for (target, op, operands), uses in zip(program.statements, _uses(program), strict=True):
+    for (target, op, operands), uses in zip(program.statements, uses_of(program), strict=True):
         value = _call(op, [waiting.pop(each, _leaf(each)) for each in operands])
         short = len(value.text) <= _LONGEST_INLINED
         if uses == 1 and short and target in movable and op != "identity":
@@ -52,7 +52,7 @@ def _plain_temporaries(program: Program) -> set[str]:
     return set(filter(TEMPORARY.fullmatch, once)).difference(program.inputs)
 
 
-def _uses(program: Program) -> list[int]:
+def uses_of(program: Program) -> list[int]:
     """How often each statement's value is read."""
     later = Counter[Operand](program.returns)
     uses = []

@@ -1,7 +1,6 @@
 """Runs a program on pieces of source text. What differs between libraries is in the subclasses."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -10,6 +9,7 @@ from optevo.dsl.export.expression import Binding, Expression, Value, is_number, 
 from optevo.dsl.export.helpers import Helpers
 from optevo.dsl.export.lines import Rule
 from optevo.dsl.ops import OPS, Fact, Op, Scope
+from optevo.dsl.printer import uses_of
 from optevo.dsl.program import LR, STEP, TEMPORARY, WEIGHT_DECAY, Operand, Program
 from optevo.dsl.shapes import Shape
 from optevo.dsl.typecheck import result_shape, slot_shapes
@@ -78,7 +78,7 @@ class Translator(ABC):
         # In reverse, so that a slot that is called weight_decay hides the added constant.
         values: dict[Operand, Value] = {each.name: each for each in reversed(self.inputs)}
         statements = self.program.statements
-        for (target, op, operands), reads in zip(statements, _reads(self.program), strict=True):
+        for (target, op, operands), reads in zip(statements, uses_of(self.program), strict=True):
             given = [values[each] if isinstance(each, str) else single(each) for each in operands]
             value = values[target] = self.call(op, *given)
             if isinstance(value, Expression):
@@ -150,13 +150,3 @@ def infix(symbol: str, op: str, x: Value, y: Value) -> Expression:
 
 def fields(operands: Sequence[Value]) -> str:
     return ", ".join(f"{{{index}}}" for index in range(len(operands)))
-
-
-def _reads(program: Program) -> list[int]:
-    """How often each statement's value is read."""
-    later = Counter[Operand](program.returns)
-    reads = []
-    for target, _, operands in reversed(program.statements):
-        reads.append(later.pop(target, 0))
-        later.update(operands)
-    return reads[::-1]

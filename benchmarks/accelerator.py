@@ -1,0 +1,68 @@
+"""The interpreter, the traced path and batches of candidates, on whatever device JAX has.
+
+    python benchmarks/accelerator.py [TASK...]
+
+Times are for one new candidate with what it has to compile, over an already compiled traced run.
+A batch is the interpreter under `vmap`, with 16 different programs, and is divided by 16.
+"""
+
+import sys
+import time
+
+import jax
+import numpy as np
+
+import optevo
+from optevo.proxy_tasks import engines
+from optevo.proxy_tasks.builtin import build
+from optevo.proxy_tasks.loop import Loop
+from optevo.proxy_tasks.training import trainer
+
+NAMES = ("adamw", "lion", "rmsprop", "adabelief")
+BATCH = 16
+
+
+def seconds(function, *arguments, **options):
+    start = time.perf_counter()
+    jax.block_until_ready(function(*arguments, **options))
+    return time.perf_counter() - start
+
+
+def batched(task, programs):
+    key = jax.random.key(0)
+    weights, structure = jax.tree.flatten(task.init(key))
+    pairs = [engines.interpreted(each, [leaf.shape for leaf in weights]) for each in programs]
+    loop = Loop(task, pairs[0][0], structure.unflatten)
+
+    def one(data, train):
+        start = loop.start.__wrapped__(data, weights, None)
+        return loop.advance.__wrapped__(start, data, train, key, task.steps, task.steps).weights
+
+    run = jax.jit(jax.vmap(one, in_axes=(0, None)))
+    data = jax.tree.map(lambda *each: np.stack(each), *(data for _, data in pairs))
+    arguments = jax.device_put((data, task.train))
+    seconds(run, *arguments)
+    return seconds(run, *arguments) / len(programs)
+
+
+def main():
+    print(jax.devices()[0].device_kind, "with JAX", jax.__version__)
+    programs = [optevo.load(name) for name in NAMES]
+    for name in sys.argv[1:] or ("mlp", "lm"):
+        train = trainer(build(name)).train
+        for traced in (True, False):
+            train(optevo.load("adam"), 0, traced=traced)
+        times = {
+            "traced, compiling each": np.median(
+                [seconds(train, p, 0, traced=True) for p in programs]
+            ),
+            "interpreter": np.median([seconds(train, p, 0, traced=False) for p in programs]),
+            "batch": batched(build(name), programs * (BATCH // len(programs))),
+        }
+        floor = np.median([seconds(train, p, 0, traced=True) for p in programs])
+        ratios = ", ".join(f"{label} {value / floor:.1f}x" for label, value in times.items())
+        print(f"{name}: compiled {floor * 1e3:.0f} ms; {ratios}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
