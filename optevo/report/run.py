@@ -34,6 +34,11 @@ class Run:
     def __str__(self) -> str:
         return str(self.folder)
 
+    def _repr_html_(self) -> str:
+        from optevo.report.notebook import show
+
+        return show(self)._repr_html_()
+
     @property
     def config(self) -> Config:
         with reading(self.folder) as store:

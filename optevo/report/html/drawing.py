@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import wraps
 from io import StringIO
 from itertools import cycle, product
-from typing import Concatenate, NamedTuple, ParamSpec
+from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 import matplotlib.style
 from markupsafe import Markup
@@ -35,6 +35,9 @@ BLUE, ORANGE, GREEN, PINK, YELLOW, SKY = COLOURS = (
 INK, GREY, PALE = "#1f2328", "#6e7781", "#c9ced4"
 HALF, THIRD = (4.9, 2.95), (3.3, 2.5)
 """Inches, for a chart of which two or three share a row."""
+
+DASHED: dict[str, Any] = {"color": INK, "linewidth": 0.7, "dashes": (4, 3)}
+"""For a baseline."""
 
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆"}
 _LONGEST_LABEL = 18
@@ -92,6 +95,10 @@ def label(name: str) -> str:
     return name if len(name) <= _LONGEST_LABEL else f"…{name[1 - _LONGEST_LABEL :]}"
 
 
+def percent(share: float, _: object = None) -> str:
+    return f"{round(share * 100, 6) + 0.0:g}%".replace("-", "\N{MINUS SIGN}")
+
+
 def chart(
     size: tuple[float, float],
 ) -> Callable[[Callable[Concatenate[Axes, P], None]], Callable[P, Markup]]:
@@ -106,7 +113,7 @@ def chart(
                 # A layout engine would double the time that a chart takes.
                 margins(axes)
                 axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-                axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+                axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
                 draw(axes, *args, **kwargs)
                 return _svg(figure)
 
@@ -115,9 +122,9 @@ def chart(
     return decorate
 
 
-def margins(axes: Axes, left: float = 0.66, right: float = 0.16, top: float = 0.24) -> None:
+def margins(axes: Axes, left: float = 0.7, right: float = 0.16, top: float = 0.24) -> None:
     """In inches."""
-    width, height = axes.figure.bbox.size / axes.figure.dpi
+    width, height = (dots / axes.figure.dpi for dots in axes.figure.bbox.size)
     axes.figure.subplots_adjust(left / width, 0.46 / height, 1 - right / width, 1 - top / height)
 
 
@@ -127,7 +134,7 @@ def key_above(axes: Axes) -> None:
 
 def formula(program: Program) -> Markup:
     """The program's lines of maths, drawn as outlines so that the reader needs no font."""
-    font = FontProperties(size=13, math_fontfamily="cm")
+    font = FontProperties(size=12, math_fontfamily="cm")
     lines = [f"${line}$".replace(r"\frac", r"\dfrac") for line in latex_lines(program)]
     with _styled({"svg.fonttype": "path", "text.parse_math": True}):
         boxes = [MathTextParser("path").parse(line, 72, font) for line in lines]

@@ -6,20 +6,20 @@ from statistics import fmean
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullLocator, PercentFormatter
+from matplotlib.ticker import NullLocator
 
 from optevo.funnel.comparison import Comparison
 from optevo.funnel.record import FunnelRecord, RungRecord, Standing
 from optevo.funnel.sweeps import Point, SweepRecord
 from optevo.funnel.verdicts import Effect
 from optevo.report.html import drawing
-from optevo.report.html.drawing import GREY, HALF, INK, THIRD, Pen, chart
+from optevo.report.html.drawing import DASHED, GREY, HALF, INK, THIRD, Pen, chart
 
 Pens = Mapping[str, Pen]
 
 _GAIN = "gain over tuned AdamW"
 _LOSS = "validation loss"
-_VERDICTS = {"better": drawing.BLUE, "undecided": GREY, "worse": drawing.ORANGE}
+_VERDICTS = {"better": drawing.GREEN, "undecided": GREY, "worse": drawing.ORANGE}
 _BOUNDS = {">": "↑", "<": "↓", "~": "~"}
 _WORST_SHADE = 0.25
 """A sensitivity map is palest from this far above its lowest loss."""
@@ -33,11 +33,11 @@ def gains(axes: Axes, funnel: FunnelRecord, pens: Pens) -> None:
         axes.plot(places, means, color=pen.colour, marker=pen.marker, linewidth=0.9)
         for place, each in zip(places, standings, strict=True):
             if _trains(each):
-                axes.plot([place, place], _interval(each.effect), color=pen.colour)
+                axes.plot([place] * 2, _interval(each.effect), "_-", color=pen.colour, lw=1.1, ms=6)
             else:
                 axes.plot(place, low, "x", color=pen.colour, ms=6, mew=1.5, clip_on=False)
-    axes.axhline(0, color=INK, linewidth=0.7, dashes=(4, 3))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.axhline(0, **DASHED)
+    axes.yaxis.set_major_formatter(drawing.percent)
     axes.set(ylabel=_GAIN, ylim=(low, high))
 
 
@@ -50,7 +50,7 @@ def speedups(axes: Axes, funnel: FunnelRecord, pens: Pens) -> None:
             if each.speedup and each.speedup.bound:
                 sign, at = _BOUNDS[each.speedup.bound], (place, each.speedup.factor)
                 axes.annotate(sign, at, (4, 2), textcoords="offset points", color=pen.colour)
-    axes.axhline(1, color=INK, linewidth=0.7, dashes=(4, 3))
+    axes.axhline(1, **DASHED)
     axes.yaxis.set_major_formatter("{x:g}x")
     axes.set(ylabel="speed-up in steps", ylim=(0, 1.08 * max(axes.get_ylim()[1], 1)))
 
@@ -81,10 +81,10 @@ def ranking(axes: Axes, comparison: Comparison) -> None:
             axes.plot(each.effect.gain, row, "o", color=colour)
         else:
             axes.plot(low, row, "x", color=colour, ms=6, mew=1.5, clip_on=False)
-    axes.axvline(0, color=INK, linewidth=0.7, dashes=(4, 3))
+    axes.axvline(0, **DASHED)
     names = [drawing.label(each.name) for each in standings]
     axes.set_yticks(range(len(names)), names, color=INK)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(drawing.percent)
     axes.set(xlabel=_GAIN, xlim=(low, high), ylim=(len(names) - 0.4, -0.6))
     drawing.margins(axes, left=0.2 + 0.075 * max(map(len, names)), top=0.08)
 

@@ -26,6 +26,11 @@ def detail(child: Child, search: Search) -> Detail:
     return Detail(child, difference(before.program(), child.program()).lines, line)
 
 
+def front_table(search: Search) -> Table:
+    top = tables.top_table(search.front)
+    return Table("", top.header[:4], [row[:4] for row in top.rows])
+
+
 def programs_table(run: Snapshot, search: Search) -> Table:
     top = tables.top_table(search.listed)
     names = {each.child: each.name for each in run.funnel.contestants} if run.funnel else {}

@@ -5,18 +5,29 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from optevo.funnel.finalists import Selection
 from optevo.report.html import drawing
-from optevo.report.html.drawing import BLUE, GREY, HALF, INK, ORANGE, PALE, SKY, chart
+from optevo.report.html.drawing import (
+    BLUE,
+    DASHED,
+    GREY,
+    HALF,
+    INK,
+    ORANGE,
+    PALE,
+    SKY,
+    YELLOW,
+    chart,
+)
 from optevo.report.html.snapshot import Dot, Search, Span
 from optevo.runtime.children import Totals
 
 _OUTCOMES = {
     "cached": BLUE,
     "ok": drawing.GREEN,
-    "stopped": drawing.YELLOW,
+    "stopped": YELLOW,
     "rejected": PALE,
     "diverged": ORANGE,
     "failed": INK,
@@ -36,7 +47,7 @@ def fitness(axes: Axes, search: Search, totals: Totals, references: Mapping[str,
     low, high = _fitness_range(axes, [*best, *levels.values()])
     written = -math.inf
     for name, level in sorted(levels.items(), key=lambda each: each[1]):
-        axes.axhline(level, color=INK, linewidth=0.7, dashes=(4, 3))
+        axes.axhline(level, **DASHED)
         written = max(level, written + 0.06 * (high - low))
         place = axes.get_yaxis_transform()
         axes.text(1.015, written, drawing.label(name), va="center", size=8.5, transform=place)
@@ -51,9 +62,11 @@ def outcomes(axes: Axes, spans: Sequence[Span]) -> None:
     for name, colour in _OUTCOMES.items():
         if any(shares := [span.shares[name] for span in spans]):
             top = floor + shares
-            axes.stairs(top, _edges(spans), baseline=floor, fill=True, color=colour, label=name)
+            axes.stairs(
+                top, _edges(spans), baseline=floor, fill=True, fc=colour, alpha=0.75, label=name
+            )
             floor = top
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(drawing.percent)
     axes.set(ylabel="share of proposals", ylim=(0, 1))
     _by_proposals(axes, spans)
 
@@ -61,9 +74,11 @@ def outcomes(axes: Axes, spans: Sequence[Span]) -> None:
 @chart(HALF)
 def statements(axes: Axes, spans: Sequence[Span]) -> None:
     live, written = [span.live for span in spans], [span.statements for span in spans]
-    axes.stairs(live, _edges(spans), fill=True, color=BLUE, label="live")
-    axes.stairs(written, _edges(spans), baseline=live, fill=True, color=PALE, label="redundant")
-    axes.set(ylabel="mean statements", ylim=(0, None))
+    axes.stairs(live, _edges(spans), fill=True, fc=BLUE, alpha=0.75, label="live")
+    axes.stairs(
+        written, _edges(spans), baseline=live, fill=True, fc=YELLOW, alpha=0.75, label="redundant"
+    )
+    axes.set(ylabel="mean statements", ylim=(0, 1.1 * max(*written, 1)))
     _by_proposals(axes, spans)
 
 
@@ -75,7 +90,7 @@ def overfitting(axes: Axes, selection: Selection) -> None:
 
     champions: set[int | None] = {each.child for each in selection.transfers if each.champion}
     finalists = {each.child for each in selection.finalists}
-    axes.axhline(0, color=INK, linewidth=0.7, dashes=(4, 3))
+    axes.axhline(0, **DASHED)
     axes.plot(*points(champions), "o-", color=BLUE, label="champions, in order")
     if others := {each.child for each in selection.transfers if each.child not in champions}:
         axes.plot(*points({*others}), "s", color=GREY, label="runners-up")
@@ -84,7 +99,7 @@ def overfitting(axes: Axes, selection: Selection) -> None:
     if peak := selection.parted_at:
         axes.axvline(peak.fitness, color=GREY, linewidth=0.7, dashes=(1, 2))
     axes.margins(0.05, 0.1)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(drawing.percent)
     axes.set(xlabel=_FITNESS, ylabel="gain on the larger tasks")
     drawing.key_above(axes)
 
@@ -93,7 +108,7 @@ def overfitting(axes: Axes, selection: Selection) -> None:
 def pareto(axes: Axes, search: Search) -> None:
     """A line for each amount of state, to the nearest whole copy of the weights."""
     _cloud(axes, [dot.live for dot in search.dots], search.dots, PALE, None)
-    axes.axhline(0, color=INK, linewidth=0.7, dashes=(4, 3))
+    axes.axhline(0, **DASHED)
     groups = {f"{n}x state": n for n in sorted({round(each.state) for each in search.front})}
     for name, pen in drawing.pens(groups).items():
         group = [each for each in search.front if round(each.state) == groups[name]]
@@ -111,7 +126,7 @@ def _cloud(
     axes: Axes, places: Sequence[float], dots: Sequence[Dot], colour: str, name: str | None
 ) -> None:
     scores = [dot.fitness for dot in dots]
-    axes.plot(places, scores, "o", ms=2.4, mew=0, color=colour, alpha=0.7, label=name)
+    axes.plot(places, scores, "o", ms=2.6, mew=0, color=colour, alpha=0.7, label=name)
 
 
 def _fitness_range(axes: Axes, levels: Sequence[float]) -> tuple[float, float]:

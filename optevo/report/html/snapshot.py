@@ -21,7 +21,7 @@ from optevo.runtime.store import Store, reading
 TOP = 25
 ANCESTORS = 8
 """How far back each listed program's lineage is shown."""
-_WINNER_ANCESTORS = 50
+_WINNER_ANCESTORS = 30
 _FRONT = 30
 _POINTS = 1200
 _SPANS = 60
@@ -114,6 +114,14 @@ class Snapshot:
     funnel: FunnelRecord | None
     comparisons: list[Comparison]
     sweeps: list[SweepRecord]
+
+    @property
+    def redundant(self) -> float:
+        """The share of all the statements proposed."""
+        spans = self.search.spans if self.search else []
+        written = sum((span.end - span.start) * span.statements for span in spans)
+        live = sum((span.end - span.start) * span.live for span in spans)
+        return max(1 - live / written, 0.0) if written else 0.0
 
     @staticmethod
     def of(run: Run) -> "Snapshot":

@@ -1,0 +1,64 @@
+"""Results as a notebook shows them, made of the same parts as the report."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from optevo.dsl.program import Program
+from optevo.errors import InputError
+from optevo.funnel.comparison import Comparison
+from optevo.funnel.replay import Replay
+from optevo.funnel.simplification import Simplification
+from optevo.funnel.sweeps import SweepRecord
+from optevo.proxy_tasks.result import Result
+from optevo.report import tables
+from optevo.report.html.page import render
+from optevo.report.html.snapshot import Snapshot
+from optevo.report.run import Run
+from optevo.runtime.children import Child
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A notebook draws this. `html` has its own style, and no script."""
+
+    html: str = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+
+def show(result: object) -> Shown:
+    """A run, a program, or what a study, `evaluate`, `Run.top` or `Run.lineage` returned."""
+    kind, value = _part(result)
+    return Shown(render("notebook", kind=kind, value=value))
+
+
+def _part(result: object) -> tuple[str, Any]:
+    match result:
+        case Run():
+            return "summary", Snapshot.of(result)
+        case Program():
+            return "program", result
+        case Comparison():
+            return "comparison", result
+        case SweepRecord():
+            return "sweep", result
+        case Simplification():
+            return "simplified", result
+        case Replay():
+            return "table", tables.replay_table(result)
+        case list() if all(isinstance(each, Child) for each in result):
+            return "table", tables.top_table(result)
+        case list() if all(isinstance(each, Result) for each in result):
+            return "table", _results_table(result)
+    raise InputError(
+        f"cannot show a {type(result).__name__}; give a run, a program or the result of a study"
+    )
+
+
+def _results_table(results: list[Result]) -> tables.Table:
+    rows = [
+        (str(n), each.status, tables.number(each.loss), tables.number(each.metric), str(each.steps))
+        for n, each in enumerate(results)
+    ]
+    return tables.Table("", ("program", "status", "loss", "metric", "steps"), rows)

@@ -1,0 +1,159 @@
+"""Made-up run folders, written through the real store without any training."""
+
+import math
+import random
+from functools import cache
+from itertools import islice, product
+
+from optevo.configs.loading import load_config
+from optevo.dsl.library import built_in
+from optevo.dsl.prune import prune
+from optevo.funnel.comparison import Comparison
+from optevo.funnel.finalists import Selection, Transfer
+from optevo.funnel.record import Contestant, FunnelRecord, RungRecord, Showing, Standing
+from optevo.funnel.simplification import Simplification, Step
+from optevo.funnel.speedup import SpeedUp
+from optevo.funnel.sweeps import Point, SweepRecord
+from optevo.funnel.verdicts import Effect, effect
+from optevo.proxy_tasks.result import Result
+from optevo.proxy_tasks.tuning import Setting
+from optevo.report.run import Run
+from optevo.runtime import children, store
+from optevo.runtime.children import Assessment, Child
+from tests.support.programs import random_programs
+
+HOSTILE = "</svg></script><img src=x onerror=\"document.title='run'\">&amp;$\\frac$ 名"
+CONFIG = load_config("default").model_dump()
+_OUTCOMES = {"ok": 60, "stopped": 15, "rejected": 18, "diverged": 6, "failed": 1}
+
+
+def make_run(folder, proposals=(), **documents):
+    with store.creating(folder, config=CONFIG, **documents) as opened:
+        add_children(opened, proposals)
+    return Run(folder)
+
+
+def add_children(opened, proposals):
+    totals, proposals = children.totals(opened), iter(proposals)
+    while batch := list(islice(proposals, 5000)):
+        for child in batch:
+            totals.count(child)
+        children.append(opened, batch, totals)
+
+
+def made_up_children(count, cached=0.3, seed=0):
+    """A search whose fitness creeps up, and whose lineages grow as long as a real one's."""
+    rng, best, fit = random.Random(seed), -math.inf, []
+    for number in range(count):
+        source, statements, live, state = rng.choice(_pool()) if number else _pool()[0]
+        parent, inherited = max(rng.sample(fit[-64:], min(len(fit), 3)), default=(None, 0.0))
+        outcome = rng.choices(list(_OUTCOMES), _OUTCOMES.values())[0] if number else "ok"
+        trend = 0.9 * (1 - math.exp(-4 * number / count))
+        fitness = trend + rng.gauss(0, 0.02) - rng.expovariate(4) if number else 0.0
+        fitness = fitness if outcome == "ok" else None
+        assessment = Assessment(outcome, 0.01, fitness, (0.1,) * 7, 0.06, 0.7)
+        same_as = None
+        if number and rng.random() < cached:
+            outcome, same_as, fitness, assessment = "cached", parent, inherited, None
+        elif outcome == "ok":
+            fit.append((number, fitness))
+        champion = outcome == "ok" and fitness > best
+        best = fitness if champion else best
+        mutation = rng.choice(["wrap", "swap", "nudge", "bypass"]) if number else "start"
+        key = f"{number if same_as is None else same_as:024x}"
+        head = number, parent, mutation, outcome, same_as, key, key, fitness, statements, live
+        yield Child(*head, state, champion, 0.05 * (number + 1), assessment, source)
+
+
+def rung(gains, scale=1, tasks=("mlp",), seeds=3):
+    """`gains` has each rival's gain over AdamW, or None for one that diverges."""
+    rng, standings = random.Random(scale), []
+    for name, gain in {"adamw": 0.0, **gains}.items():
+        speedup = SpeedUp(0.25, "<") if gain is None else SpeedUp(2 ** (10 * gain))
+        showings = [
+            Showing(task, 100, Setting(), _source(name), _results(gain, seeds, rng), 1.0, speedup)
+            for task in tasks
+        ]
+        losses = [each.losses for each in showings]
+        against = effect(standings[0].losses if standings else losses, losses)
+        standings.append(Standing(name, showings, against, speedup, 1.1))
+    scales = dict.fromkeys(tasks, float(scale))
+    return RungRecord(scale, scales, list(range(seeds)), True, standings)
+
+
+def funnel(gains, scales=(1,), **options):
+    """Lion and Muon are references, and a name like `found-7` stands for that child."""
+    contestants = [Contestant("adamw", _source("adamw"), "gate")]
+    for name in gains:
+        role = "reference" if name in ("lion", "muon") else "candidate"
+        child = int(name.removeprefix("found-")) if name.startswith("found-") else None
+        contestants.append(Contestant(name, _source(name), role, child))
+    return FunnelRecord(CONFIG, contestants, 100, [rung(gains, n, **options) for n in scales])
+
+
+def comparison(gains, task="mlp"):
+    record = rung(gains, tasks=[task])
+    names = [each.name for each in sorted(record.standings, key=lambda s: s.showings[0].loss)]
+    return Comparison(task, 1000, record, names, None, names[0])
+
+
+def sweeps(names, task="mlp"):
+    """One of each kind. The largest batch and the highest rate diverge."""
+
+    def losses(distance, diverges):
+        return [math.inf if diverges else 0.4 + 0.01 * distance + 0.004 * n for n in range(2)]
+
+    batch = [
+        Point(name, 4**i, 300, 0.01, 0.1, losses((5 - i) ** 2 + 3 * n, i == 5))
+        for n, name in enumerate(names)
+        for i in range(6)
+    ]
+    grid = [
+        Point(name, 32, 300, 2**i / 800, 4**j / 640, losses((i - 3) ** 2 + j, i == 6), (i, j))
+        for name, i, j in product(names, range(7), range(6))
+    ]
+    return [SweepRecord("batch", task, batch), SweepRecord("sensitivity", task, grid)]
+
+
+def full_run(folder, count=400, cached=0.3, rival="muon", tasks=("mlp",), scales=(1, 10)):
+    """A search with everything that can follow one. `rival` also names a task of the studies."""
+    run = make_run(folder, made_up_children(count, cached))
+    with store.writing(folder) as opened:
+        line = children.champions(opened)
+        name = f"found-{line[-1].id}"
+        record = funnel({"lion": -0.04, rival: 0.05, name: 0.08}, scales, tasks=tasks)
+        transfers = [
+            Transfer(each.id, True, each.fitness, 0.2 * each.fitness * (1.3 - each.fitness))
+            for each in line[:: max(len(line) // 8, 1)][:-1] + line[-1:]
+        ]
+        steps = [Step("as given", 9), Step(rival, 7, Effect(0.0, -0.01, 0.01, "undecided"))]
+        opened.put(
+            funnel=record,
+            references={"lion": -0.3, rival: 0.6},
+            selection=Selection(count, list(tasks), transfers, record.contestants[-1:]),
+            simplifications={name: Simplification(_source(name), steps, f"this is `{rival}`")},
+            comparisons=[comparison({rival: 0.05, "lion": -0.04, "sgd": None}, rival)],
+            sweeps=sweeps(["adamw", rival], rival),
+        )
+    return run
+
+
+def _source(name):
+    return str(built_in("adamw" if name == "adamw" else "lion"))
+
+
+def _results(gain, seeds, rng):
+    if gain is None:
+        return [Result("diverged", steps=7)] * seeds
+    ends = [0.5 * (1 - gain + rng.gauss(0, 0.003)) for _ in range(seeds)]
+    curves = [tuple((20 * n, end * (1 + (5 - n) ** 2 / 25)) for n in range(1, 6)) for end in ends]
+    return [Result("ok", c[-1][1], 0.8, 100, c, c[-1][1], 0.8, seconds=0.1) for c in curves]
+
+
+@cache
+def _pool():
+    programs = [built_in("adamw"), *random_programs(40, seed=0)]
+    return [
+        (str(each), len(each.statements), len(live.statements), len(live.slots))
+        for each, live in zip(programs, map(prune, programs), strict=True)
+    ]
