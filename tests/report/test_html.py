@@ -189,10 +189,16 @@ def test_a_folder_that_is_no_run_is_left_alone(tmp_path):
 
 
 def test_any_program_is_typeset():
-    nested = rule("sign(" * 26 + "g" + ")" * 26)
     named = rule("größe_1 = g / lr; größe_1 ** 名", "lr=0.1, *, 名=2.0")
-    for program in [nested, named, built_in("shampoo"), *random_programs(4, seed=1)]:
+    for program in [named, built_in("shampoo"), *random_programs(4, seed=1)]:
         assert "<use" in drawing.formula(program)
+
+
+def test_a_formula_too_deep_to_typeset_is_written_as_text(tmp_path):
+    (child,) = runs.made_up_children(1)
+    deep = rule("square(" * 30 + "g" + ")" * 30)
+    page = Page(runs.make_run(tmp_path, [replace(child, source=str(deep))]).report())
+    assert "w_t = w_{t-1} - " in page.text
 
 
 def test_a_users_matplotlib_settings_change_nothing():

@@ -41,6 +41,7 @@ DASHED: dict[str, Any] = {"color": INK, "linewidth": 0.7, "dashes": (4, 3)}
 
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆"}
 _LONGEST_LABEL = 18
+_LONGEST_FORMULA = 4000
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "optevo",
@@ -132,10 +133,18 @@ def key_above(axes: Axes) -> None:
     axes.legend(loc="lower left", bbox_to_anchor=(-0.01, 1), ncols=6)
 
 
-def formula(program: Program) -> Markup:
-    """The program's lines of maths, drawn as outlines so that the reader needs no font."""
-    font = FontProperties(size=12, math_fontfamily="cm")
+def formula(program: Program) -> Markup | None:
+    """The program as maths, unless it is too long or too deeply nested to typeset."""
     lines = [f"${line}$".replace(r"\frac", r"\dfrac") for line in latex_lines(program)]
+    try:
+        return _typeset(lines) if sum(map(len, lines)) <= _LONGEST_FORMULA else None
+    except RecursionError:
+        return None
+
+
+def _typeset(lines: list[str]) -> Markup:
+    """As outlines, so that the reader needs no font."""
+    font = FontProperties(size=12, math_fontfamily="cm")
     with _styled({"svg.fonttype": "path", "text.parse_math": True}):
         boxes = [MathTextParser("path").parse(line, 72, font) for line in lines]
         width, gap = max(box.width for box in boxes) + 4, 9

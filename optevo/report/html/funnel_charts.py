@@ -20,7 +20,6 @@ Pens = Mapping[str, Pen]
 _GAIN = "gain over tuned AdamW"
 _LOSS = "validation loss"
 _VERDICTS = {"better": drawing.GREEN, "undecided": GREY, "worse": drawing.ORANGE}
-_BOUNDS = {">": "↑", "<": "↓", "~": "~"}
 _WORST_SHADE = 0.25
 """A sensitivity map is palest from this far above its lowest loss."""
 
@@ -48,11 +47,11 @@ def speedups(axes: Axes, funnel: FunnelRecord, pens: Pens) -> None:
         axes.plot(places, factors, color=pen.colour, marker=pen.marker, linewidth=0.9)
         for place, each in zip(places, standings, strict=True):
             if each.speedup and each.speedup.bound:
-                sign, at = _BOUNDS[each.speedup.bound], (place, each.speedup.factor)
-                axes.annotate(sign, at, (4, 2), textcoords="offset points", color=pen.colour)
+                sign, at = each.speedup.bound, (place, each.speedup.factor)
+                axes.annotate(sign, at, (0, 5), textcoords="offset points", ha="center")
     axes.axhline(1, **DASHED)
     axes.yaxis.set_major_formatter("{x:g}x")
-    axes.set(ylabel="speed-up in steps", ylim=(0, 1.08 * max(axes.get_ylim()[1], 1)))
+    axes.set(ylabel="speed-up in steps", ylim=(0, 1.1 * max(axes.get_ylim()[1], 1)))
 
 
 @chart(THIRD)
