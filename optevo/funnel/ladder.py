@@ -95,7 +95,7 @@ def _expected_seconds(lab: Lab, rung: Rung, contestants: Sequence[Contestant]) -
     """On CPU cores, if every contestant gets this far."""
     effort = sum(slowdown(each.program()) for each in contestants)
     runs = effort * (_TUNING_RUNS * rung.tuning_seeds + rung.seeds) + _BETA_RUNS * rung.tuning_seeds
-    runs += (3 * rung.tuning_seeds + rung.seeds) * (2 * rung.longest - 1.5)
+    runs += (6 * rung.tuning_seeds + rung.seeds) * (2 * rung.longest - 1.5)
     one_of_each = sum(
         TASKS[task].seconds if task in TASKS else lab.facts[task].flops / _FLOPS_PER_SECOND
         for task in rung.tasks

@@ -76,13 +76,14 @@ class Contest:
         return Showing(task, steps, setting, str(program), results, state)
 
     def _baseline_at(self, gate: Contestant, showing: Showing, length: float) -> Procedure[float]:
-        """AdamW's mean loss in a run of another length, with its rate tuned for that length."""
+        """AdamW's mean loss in a run of another length, with rate and decay tuned for it."""
         if length == 1:
             return showing.loss
         steps = max(round(showing.steps * length), 1)
         tuner, setting = self._tuner(gate, showing.task, steps), showing.setting
         if self.tuned:
-            setting = yield from tuner.rate(setting, 2**0.5)
+            # A longer run overfits more, and would flatter a rival if left with less decay.
+            setting = yield from tuner.decay((yield from tuner.rate(setting, 2**0.5)))
         program = setting.applied(tuner.program, steps)
         results = yield [Trial(program, showing.task, seed, steps) for seed in self.seeds]
         return fmean(result.loss for result in results)
@@ -110,7 +111,7 @@ class Contest:
             name,
             own,
             effect(losses[0], losses[1], self.config.funnel.margin),
-            SpeedUp.mean(speedups) if speedups else None,
+            SpeedUp.mean(speedups) if len(speedups) == len(own) else None,
             geometric_mean(times),
         )
 

@@ -30,10 +30,15 @@ class SpeedUp:
 
 def speedup(
     loss: float, baseline_at: Callable[[float], Procedure[float]], longest: float
-) -> Procedure[SpeedUp]:
-    """Double or halve AdamW's run until its loss passes `loss`, and interpolate in log steps."""
+) -> Procedure[SpeedUp | None]:
+    """Double or halve AdamW's run until its loss passes `loss`, and interpolate in log steps.
+
+    Where AdamW diverges there is nothing to measure against.
+    """
     length = 1.0
     here = yield from baseline_at(length)
+    if math.isinf(here):
+        return None
     if here == loss:
         return SpeedUp(1.0)
     if math.isinf(loss):
@@ -42,8 +47,9 @@ def speedup(
     factor = 2 if ahead else 1 / 2
     while SHORTEST <= length * factor <= longest:
         there = yield from baseline_at(length * factor)
+        if math.isinf(there):
+            break
         if there <= loss if ahead else there >= loss:
-            share = (here - loss) / (here - there) if math.isfinite(here) else 1
-            return SpeedUp(length * factor**share)
+            return SpeedUp(length * factor ** ((here - loss) / (here - there)))
         length, here = length * factor, there
     return SpeedUp(length, ">" if ahead else "<")

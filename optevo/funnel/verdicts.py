@@ -40,14 +40,16 @@ def effect(
     """From losses by task and then by seed, paired by both.
 
     The tasks are taken as given and the seeds as drawn at random, so the interval is Student's
-    for a mean over strata, with Satterthwaite's degrees of freedom.
+    for a mean over strata, with Satterthwaite's degrees of freedom. A run in which the baseline
+    diverged is left out, since beating it shows nothing. Diverging where it did not is `worse`.
     """
-    gains = [list(map(gain, *pair)) for pair in zip(baseline, losses, strict=True)]
-    mean = fmean(map(fmean, gains))
-    flat = [
-        (b, x) for pair in zip(baseline, losses, strict=True) for b, x in zip(*pair, strict=True)
+    pairs = [
+        [pair for pair in zip(*task, strict=True) if math.isfinite(pair[0])]
+        for task in zip(baseline, losses, strict=True)
     ]
-    unsafe = any(math.isinf(loss) and math.isfinite(base) for base, loss in flat)
+    gains = [[gain(*pair) for pair in task] for task in pairs]
+    mean = fmean(fmean(task or [0.0]) for task in gains)
+    unsafe = any(math.isinf(loss) for task in pairs for _, loss in task)
     if min(map(len, gains)) < 2:
         return Effect(mean, None, None, "worse" if unsafe else "undecided")
     half = _half_width(gains)

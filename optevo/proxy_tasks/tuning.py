@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean, geometric_mean, median_low
 
 from optevo.dsl.program import WEIGHT_DECAY, Program
-from optevo.dsl.rewrite import scaled, with_weight_decay
+from optevo.dsl.rewrite import SCALE, scaled, with_weight_decay
 from optevo.proxy_tasks.result import Result
 from optevo.proxy_tasks.trial import Procedure, Trial
 
@@ -47,8 +48,11 @@ class Setting:
         program = program.with_constants(lr=rounded(program.lr))
         if self.shrink is None or not program.lr:
             return program
-        decay = rounded(self.shrink / (abs(program.lr) * steps))
-        return with_weight_decay(program).with_constants(**{WEIGHT_DECAY: decay})
+        decaying = with_weight_decay(program)
+        # A program's own decay lies inside the factor on its update, and an added one outside.
+        factor = dict(program.constants).get(SCALE, 1.0) if decaying is program else 1.0
+        decay = self.shrink and rounded(self.shrink / (program.lr * factor * steps))
+        return decaying.with_constants(**{WEIGHT_DECAY: decay})
 
 
 @dataclass(frozen=True)
@@ -69,29 +73,40 @@ class Tuner:
 
     def tune(self, start: Setting, *, wide: bool, betas: bool = False) -> Procedure[Setting]:
         """The learning rate, then decay, then AdamW's betas if asked, then the rate more finely."""
-        best = start
-        if wide:  # Nothing is known yet, so cover a factor of 4,000.
-            best = yield from self.rate(best, 4, reach=3)
+        best = (yield from self.scan(start)) if wide else start
         best = yield from self.rate(best, 2)
-        if best.shrink is not None:
-            best = yield from self._decay(best)
+        best = yield from self.decay(best)
         for name in BETAS if betas else ():
             best = yield from self._beta(best, name)
         return (yield from self.rate(best, math.sqrt(2), widenings=2))
 
+    def scan(self, start: Setting) -> Procedure[Setting]:
+        """The rate to within a factor of 4, from a start that may be wrong by many orders."""
+        # Far too high a rate leaves a dead network, whose loss is flat but for noise over some
+        # three orders. So no best value is believed until three points lie below it.
+        point = partial(_rescaled, start, 16)
+        best = yield from self._line(point, range(-3, 2), WIDENINGS + 2, below=3)
+        return (yield from self.rate(best, 4))
+
     def rate(
         self, start: Setting, factor: float, *, reach: int = 1, widenings: int = WIDENINGS
     ) -> Procedure[Setting]:
-        def point(n: int) -> Setting:
-            # Kept to powers of the root of 2, so that two routes to a point give one trial.
-            return replace(start, scale=2 ** (round(2 * math.log2(start.scale * factor**n)) / 2))
+        return self._line(partial(_rescaled, start, factor), range(-reach, reach + 1), widenings)
 
-        return self._line(point, range(-reach, reach + 1), widenings)
-
-    def _decay(self, start: Setting) -> Procedure[Setting]:
+    def decay(self, start: Setting) -> Procedure[Setting]:
+        if start.shrink is None:
+            return start
         centre, none = start.shrink or FIRST_SHRINK, replace(start, shrink=0.0)
-        line = self._line(lambda n: replace(start, shrink=centre * 3**n), range(2), 3, floor=none)
-        return (yield from line)
+
+        def point(n: int) -> Setting:
+            return replace(start, shrink=rounded(centre * 3**n, 6))
+
+        without, *found = yield [self.score(each) for each in (none, point(0), point(1))]
+        # Zero may beat a large decay and yet lose to a smaller one, which is then looked for.
+        if without <= min(found) and centre <= FIRST_SHRINK:
+            return none
+        best = yield from self._line(point, range(2), 3)
+        return none if without <= (yield from self.score(best)) else best
 
     def _beta(self, start: Setting, name: str) -> Procedure[Setting]:
         gap = 1 - start.constants.get(name, dict(self.program.constants)[name])
@@ -104,25 +119,27 @@ class Tuner:
         return self._line(point, range(-1, 2), 3)
 
     def _line(
-        self,
-        point: Callable[[int], Setting],
-        grid: Sequence[int],
-        widenings: int,
-        floor: Setting | None = None,
+        self, point: Callable[[int], Setting], grid: Sequence[int], widenings: int, below: int = 1
     ) -> Procedure[Setting]:
-        """The best point on a line, which grows while that is an end. `floor` lies below it all."""
-        found = yield [
-            self.score(each) for each in (*map(point, grid), *[floor] * bool(floor)) if each
-        ]
-        scores = dict(zip(grid, found, strict=False))
+        """The best point on a line, which grows until one point lies above it and `below` below."""
+        scores = dict(zip(grid, (yield [self.score(point(n)) for n in grid]), strict=True))
         for _ in range(widenings):
-            best = _best(scores)
-            if min(scores) < best < max(scores) or (floor and found[-1] <= scores[best]):
+            best, low, high = _best(scores), min(scores), max(scores)
+            # A rate too low to move a weight gives one and the same loss at every point.
+            is_flat = len(set(scores.values())) == 1 and scores[best] < math.inf
+            if best == high or is_flat:
+                beyond = high + 1
+            elif best - low < below:
+                beyond = low - 1
+            else:
                 break
-            beyond = best - 1 if best == min(scores) else best + 1
             scores[beyond] = yield from self.score(point(beyond))
-        best = _best(scores)
-        return floor if floor and found[-1] <= scores[best] else point(best)
+        return point(_best(scores))
+
+
+def _rescaled(start: Setting, factor: float, n: int) -> Setting:
+    """Kept to powers of the root of 2, so that two routes to a point give one trial."""
+    return replace(start, scale=2 ** (round(2 * math.log2(start.scale * factor**n)) / 2))
 
 
 def _best(scores: dict[int, float]) -> int:
