@@ -14,7 +14,8 @@ from optevo.proxy_tasks.tuning import rounded
 
 def framed(core: Program, lr: float, weight_decay: float) -> Program:
     fresh = core.fresh_names()
-    decay, total, update = next(fresh), next(fresh), next(fresh)
+    decay, total = next(fresh), next(fresh)
+    update = next(fresh) if "update" in (*core.inputs, *core.returns[1:]) else "update"
     statements = (
         Statement(decay, "multiply", (core.weights, WEIGHT_DECAY)),
         *core.statements,
