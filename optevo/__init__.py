@@ -4,11 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from optevo.api import evaluate as evaluate
-    from optevo.api import export as export
-    from optevo.api import landscape as landscape
-    from optevo.api import load as load
-    from optevo.api import optimizer as optimizer
     from optevo.api import resume as resume
     from optevo.api import run_funnel as run_funnel
     from optevo.api import run_search as run_search
@@ -16,6 +11,11 @@ if TYPE_CHECKING:
     from optevo.dsl.parser import parse as parse
     from optevo.dsl.program import Program as Program
     from optevo.errors import InputError as InputError
+    from optevo.programs import evaluate as evaluate
+    from optevo.programs import export as export
+    from optevo.programs import landscape as landscape
+    from optevo.programs import load as load
+    from optevo.programs import optimizer as optimizer
     from optevo.proxy_tasks.result import Result as Result
     from optevo.proxy_tasks.task import Task as Task
     from optevo.report.run import Run as Run
@@ -32,12 +32,12 @@ _HOMES = {
     "Run": "report.run",
     "Task": "proxy_tasks.task",
     "compare": "studies",
-    "evaluate": "api",
-    "export": "api",
+    "evaluate": "programs",
+    "export": "programs",
     "fingerprint": "dsl.fingerprint",
-    "landscape": "api",
-    "load": "api",
-    "optimizer": "api",
+    "landscape": "programs",
+    "load": "programs",
+    "optimizer": "programs",
     "parse": "dsl.parser",
     "replay": "studies",
     "resume": "api",

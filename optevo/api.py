@@ -1,99 +1,36 @@
-"""The whole jobs, as the commands and a user's own code call them: search, funnel and use."""
+"""The whole jobs, as the commands and a user's own code call them: search, resume and funnel."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
-from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from optevo.configs.loading import ConfigLike, checked, load_config
 from optevo.configs.schema import Config
-from optevo.dsl.library import BUILT_IN, load_program
 from optevo.dsl.parser import parse
 from optevo.dsl.program import Program
-from optevo.errors import InputError
+from optevo.errors import InputError, path_of
 from optevo.funnel.finalists import Selection
 from optevo.funnel.ladder import field_of, run_ladder, same_plan
 from optevo.funnel.own_ladder import on_tasks
 from optevo.funnel.record import Contestant, FunnelRecord
 from optevo.funnel.validation import finalists
+from optevo.programs import Folder, ProgramLike, load, several
 from optevo.proxy_tasks.facts import TaskFacts
-from optevo.proxy_tasks.result import Result
 from optevo.report.run import Run
 from optevo.runtime import children, store
 from optevo.runtime.lab import Lab
 from optevo.runtime.session import Where, new_or_existing, session
-from optevo.runtime.settings import resolve
-from optevo.runtime.tasks import TaskLike, TaskSet, load_task
+from optevo.runtime.settings import resolve, task_names
+from optevo.runtime.tasks import TaskLike, TaskSet, is_shipped
 from optevo.runtime.versions import changes
 from optevo.search.baseline import fitness_of
 from optevo.search.driver import check_search, evolve
 
-if TYPE_CHECKING:
-    import optax
-    from matplotlib.figure import Figure
-
-Folder = str | os.PathLike[str]
-ProgramLike = Program | Folder
-
-
-def load(program: ProgramLike) -> Program:
-    """A program from a built-in name, a file, `RUN:ID` or `RUN:best`."""
-    if isinstance(program, Program):
-        return program
-    spec = os.fspath(program)
-    path = Path(spec).expanduser()
-    folder, colon, which = spec.rpartition(":")
-    if colon and not os.path.isfile(path):  # noqa: PTH113 (which, unlike Path, never raises)
-        return Run(folder).program(which)
-    if store.is_run(path) and spec not in BUILT_IN:
-        raise InputError(f"{spec} is a run; name one of its programs, as in {spec}:best")
-    return load_program(spec)
-
-
-def optimizer(
-    program: ProgramLike, learning_rate: "optax.ScalarOrSchedule | None" = None, **constants: Any
-) -> "optax.GradientTransformationExtraArgs":
-    """A program as an optax transformation.
-
-    Args:
-        program: Anything that `load` takes.
-        learning_rate: A number or an optax schedule. By default, the program's own `lr`.
-        constants: Values for the program's named constants. `weight_decay` is always allowed: a
-            program that names none gets decoupled decay.
-    """
-    from optevo.dsl.transformation import optimizer
-
-    return optimizer(load(program), learning_rate, **constants)
-
-
-def evaluate(programs: Iterable[ProgramLike], task: TaskLike, seed: int = 0) -> list[Result]:
-    """Train each program as it is written, in this process. The task is compiled once."""
-    if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
-        raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
-    loaded = [load(program) for program in several(programs)]
-    built = load_task(task)
-    from optevo.proxy_tasks.training import trainer
-
-    return [trainer(built).train(program, seed) for program in loaded]
-
-
-def export(program: ProgramLike, to: str) -> str:
-    """The text of a module that needs only the library `to`, which is "optax" or "torch"."""
-    from optevo.dsl.export import export
-
-    return export(load(program), to)
-
-
-def landscape(
-    programs: Iterable[ProgramLike], function: str = "himmelblau", **options: Any
-) -> "Figure":
-    """A matplotlib figure of the programs' paths on a 2-D test function."""
-    from optevo.report.landscape_plot import plot
-
-    return plot(map(load, several(programs)), function, **options)
+_RUNS = Path("runs")
 
 
 def run_search(
@@ -123,13 +60,14 @@ def run_search(
     """
     given = configure(config, overrides, seed=seed, budget=_budget(minutes, programs))
     check_search(given.search)
-    folder = Path(out).expanduser() if out else _new_folder()
-    store.refuse_existing(folder)
-    named = TaskSet()
-    resolved = resolve(on_tasks(given, several(tasks), named), named)
-    opening = store.creating(folder, config=resolved.model_dump(), validates=funnel)
-    with session(resolved, named, opening, **where) as lab:
-        _search(lab, resolved)
+    with _folder(out) as folder:
+        store.refuse_existing(folder)
+        named = TaskSet()
+        resolved = resolve(_with_found(on_tasks(given, several(tasks), named)), named)
+        opening = store.creating(folder, config=resolved.model_dump(), validates=funnel)
+        with session(resolved, named, opening, **where) as lab:
+            lab.progress.say(f"writing to {folder}")
+            _search(lab, resolved)
     return _reported(folder)
 
 
@@ -145,22 +83,29 @@ def resume(
     """Go on with a search or a funnel from where it stopped.
 
     `minutes` and `programs` give a new budget, which counts from the start of the run. `tasks`
-    must name any of your own that the run uses, since a run folder holds no code.
+    must name any that the run uses and optevo does not ship, since a run folder holds no code.
     """
-    opened = Run(run)
+    opened = Run(path_of(run))
     store.refuse_busy(opened.folder)
-    config = configure(opened.config, budget=_budget(minutes, programs))
-    is_search = opened.document("validates", bool) is not None
-    if not is_search and (not opened.funnel or minutes or programs):
+    budget = _budget(minutes, programs)
+    config, record = configure(opened.config, budget=budget), opened.funnel
+    validated = opened.document("validates", bool)
+    if validated is None and (not record or budget):
         raise InputError(f"{opened} holds no search; to go on, repeat the command that made it")
-    named = TaskSet(several(tasks))
+    named = TaskSet()
+    used = task_names(config) | (task_names(_config_of(record, opened.folder)) if record else set())
+    if strays := {named.add(task) for task in several(tasks)} - used:
+        raise InputError(
+            f"{opened} does not use the task {min(strays)!r}; its tasks are {sorted(used)}"
+        )
     with session(config, named, store.writing(opened.folder), **where) as lab:
-        if is_search:
-            lab.store.put(
-                config=config.model_dump(), **{"validates": funnel} if funnel is not None else {}
-            )
-            _search(lab, config)
-        elif record := opened.funnel:
+        if validated is not None:
+            # First, so that a missing or changed task is refused with the run as it was.
+            lab.prepare([*config.search.tasks, *config.search.final_tasks])
+            validates = validated if funnel is None else funnel
+            lab.store.put(config=config.model_dump(), validates=validates)
+            _search(lab, config, finish_funnel=funnel is not False)
+        elif record:
             _finish_funnel(lab, record)
     return _reported(opened.folder)
 
@@ -185,25 +130,30 @@ def run_funnel(
         up_to: The scale of the last rung.
     """
     listed = several(sources)
-    runs = [Run(each) for each in listed if _is_run(each)]
+    runs = [Run(path_of(each)) for each in listed if _is_run(each)]
     entered = [load(each) for each in listed if not _is_run(each)]
     if not listed and not config:
         raise InputError("name a run or some programs to validate")
-    named = TaskSet(several(tasks))
-    earlier = runs[0].funnel if runs else None
-    base = config or (earlier.config if earlier else runs[0].config if runs else "default")
-    given = configure(base, overrides, seed=seed, **{"funnel.up_to": up_to})
-    known = (runs[0].document("tasks", dict[str, TaskFacts]) or {}) if runs and not config else None
-    if not (known and all(named.add(task) in known for task in several(tasks))):
-        given = on_tasks(given, several(tasks), named)
-    resolved = resolve(given, named, known)
-    folder = Path(out).expanduser() if out else runs[0].folder if runs else _new_folder()
-    with session(resolved, named, new_or_existing(folder, resolved), **where) as lab:
+    named, options = TaskSet(), {"seed": seed, "funnel.up_to": up_to}
+    if runs and not config:
+        resolved = _continued(runs[0], several(tasks), named, overrides, options)
+    else:
+        given = configure(config or "default", overrides, **options)
+        resolved = resolve(_with_found(on_tasks(given, several(tasks), named)), named)
+    with (
+        _folder(out or (runs[0].folder if runs else None)) as folder,
+        session(resolved, named, new_or_existing(folder, resolved), **where) as lab,
+    ):
+        is_own = any(run.folder.samefile(folder) for run in runs)
+        if not is_own and lab.store.get("validates", bool) is not None:
+            raise _taken(folder)
+        lab.progress.say(f"writing to {folder}")
         found = [each for run in runs for each in _finalists_of(run, lab)]
-        candidates = found + list(map(Contestant.of, entered))
-        contestants = field_of(resolved, candidates)
-        if not any(run.folder.samefile(folder) for run in runs):
-            _refuse_other_run(lab, FunnelRecord(resolved.model_dump(), contestants, 0))
+        contestants = field_of(resolved, found + list(map(Contestant.of, entered)))
+        record = lab.store.get("funnel", FunnelRecord)
+        planned = FunnelRecord(resolved.model_dump(), contestants, 0)
+        if not is_own and record and not same_plan(record, planned):
+            raise _taken(folder)
         run_ladder(lab, resolved, contestants, resolved.funnel.up_to)
     return _reported(folder)
 
@@ -216,47 +166,77 @@ def configure(
     return load_config(config, {**(overrides or {}), **chosen})
 
 
-def several(given: Any) -> list[Any]:
-    """One thing or many, as a list."""
-    is_many = isinstance(given, Iterable) and not isinstance(given, str)
-    return list(given) if is_many else [given]
+def _with_found(config: Config) -> Config:
+    """With the text of each warm start and reference, which may also be `RUN:ID` or `RUN:best`."""
+    names = [*config.search.warm_start, *config.funnel.references]
+    loaded = {name: str(load(name)) for name in names if name not in config.programs}
+    return config.model_copy(update={"programs": config.programs | loaded})
 
 
-def _search(lab: Lab, config: Config) -> None:
+def _continued(
+    run: Run,
+    tasks: list[TaskLike],
+    named: TaskSet,
+    overrides: Mapping[str, Any] | None,
+    options: dict[str, Any],
+) -> Config:
+    """The config of a run's funnel, in which only tasks that the user has just named are loaded.
+
+    Naming the run's own tasks only supplies their code. Naming others replaces the rungs.
+    """
+    earlier = run.funnel
+    stored = _config_of(earlier, run.folder) if earlier else run.config
+    given, used = configure(stored, overrides, **options), task_names(stored)
+    for task in task_names(given) - used:
+        named.add(task)
+    names = [named.add(task) for task in tasks]
+    if any(is_shipped(name) or name not in used | task_names(run.config) for name in names):
+        given = on_tasks(given, tasks, named)
+    return resolve(_with_found(given), named, run.document("tasks", dict[str, TaskFacts]) or {})
+
+
+def _search(lab: Lab, config: Config, *, finish_funnel: bool = True) -> None:
     recorded, now = lab.store.get("versions", dict[str, str]), lab.versions()
     if not recorded:
         lab.store.put(versions=now)
     elif changed := changes(recorded, now):
         lab.progress.say(f"{'; '.join(changed)}: the run may not go on as it would have")
     evolve(lab, config)
-    record, selection = lab.store.get("funnel", FunnelRecord), lab.store.get("selection", Selection)
-    if (
-        record
-        and selection
-        and selection.proposed == children.totals(lab.store).proposed
-        and all(each in record.contestants for each in selection.finalists)
-    ):
-        _finish_funnel(lab, record)
+    if finish_funnel and (begun := _funnel_begun(lab)):
+        record = _finish_funnel(lab, begun)
     elif lab.store.get("validates", bool):
         contestants = field_of(config, finalists(lab, lab.store, config))
-        _place_references(
-            lab, config, run_ladder(lab, config, contestants, config.funnel.after_search)
-        )
+        record = run_ladder(lab, config, contestants, config.funnel.after_search)
+    else:
+        return
+    _place_references(lab, config, record)
+
+
+def _funnel_begun(lab: Lab) -> FunnelRecord | None:
+    """The stored funnel, if it is of the finalists of the search as it now stands."""
+    record, selection = lab.store.get("funnel", FunnelRecord), lab.store.get("selection", Selection)
+    if not record or not selection or selection.proposed != children.totals(lab.store).proposed:
+        return None
+    return record if all(each in record.contestants for each in selection.finalists) else None
 
 
 def _place_references(lab: Lab, config: Config, record: FunnelRecord) -> None:
     """Put the references on the search's own scale of fitness, for the report's chart."""
-    found = {}
+    found = lab.store.get("references", dict[str, float]) or {}
     for name in config.funnel.references:
         standings = [each for rung in reversed(record.rungs) if (each := rung.standing(name))]
         tuned = {s.task: parse(s.source, name) for each in standings for s in each.showings}
-        found[name] = lab.run(fitness_of(lab, config, tuned), "references")
-    lab.store.put(references={name: value for name, value in found.items() if value is not None})
+        if (fitness := lab.run(fitness_of(lab, config, tuned), "references")) is not None:
+            found[name] = fitness
+    lab.store.put(references=found)
 
 
-def _finish_funnel(lab: Lab, record: FunnelRecord) -> None:
-    config = checked(record.config, f"{lab.store.folder}: the funnel's config")
-    run_ladder(lab, config, record.contestants, record.up_to)
+def _finish_funnel(lab: Lab, record: FunnelRecord) -> FunnelRecord:
+    return run_ladder(lab, _config_of(record, lab.store.folder), record.contestants, record.up_to)
+
+
+def _config_of(record: FunnelRecord, folder: Path | None) -> Config:
+    return checked(record.config, f"{folder}: the funnel's config")
 
 
 def _finalists_of(run: Run, lab: Lab) -> list[Contestant]:
@@ -273,14 +253,12 @@ def _finalists_of(run: Run, lab: Lab) -> list[Contestant]:
     return [replace(each, name=f"{run}:{each.child}", child=None) for each in found]
 
 
-def _refuse_other_run(lab: Lab, planned: FunnelRecord) -> None:
-    record = lab.store.get("funnel", FunnelRecord)
-    if lab.store.get("validates", bool) is not None or (record and not same_plan(record, planned)):
-        raise InputError(f"{lab.store.folder} already holds another run; choose another --out")
+def _taken(folder: Path) -> InputError:
+    return InputError(f"{folder} already holds another run; choose another --out")
 
 
 def _is_run(source: ProgramLike) -> bool:
-    return not isinstance(source, Program) and store.is_run(Path(source).expanduser())
+    return not isinstance(source, Program) and store.is_run(path_of(source))
 
 
 def _budget(minutes: float | None, programs: int | None) -> dict[str, Any] | None:
@@ -289,9 +267,33 @@ def _budget(minutes: float | None, programs: int | None) -> dict[str, Any] | Non
     )
 
 
-def _new_folder() -> Path:
-    return next(path for n in count(1) if not (path := Path("runs") / f"run-{n}").exists())
+@contextmanager
+def _folder(out: Folder | None) -> Iterator[Path]:
+    """`out`, or a new folder. That is made at once, so commands started together get one each."""
+    if out:
+        yield path_of(out)
+        return
+    try:
+        _RUNS.mkdir(exist_ok=True)
+        for number in count(1):
+            with suppress(FileExistsError):
+                (folder := _RUNS / f"run-{number}").mkdir()
+                break
+    except OSError as error:
+        raise InputError(f"{_RUNS}: {error.strerror}; choose a folder with --out") from None
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):  # Only if it is still empty.
+            folder.rmdir()
 
 
 def _reported(folder: Path) -> Run:
-    return Run(folder)
+    run = Run(folder)
+    try:
+        from optevo.report.html import write_report
+
+        write_report(run)
+    except Exception as error:  # Whatever it was, the result is safe and must still be shown.
+        logging.getLogger(__name__).warning("could not write the report: %s", error)
+    return run

@@ -1,5 +1,6 @@
 """The one exception that means "the input is at fault", and help with wording it."""
 
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -21,6 +22,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
         return f"unknown {kind} {name!r}; did you mean {close[0]!r}?"
     listed = f"; choose from {', '.join(choices)}" if 0 < len(choices) <= 24 else ""
     return f"unknown {kind} {name!r}{listed}"
+
+
+def path_of(given: str | os.PathLike[str]) -> Path:
+    """A path as a user typed it. Unlike `Path.expanduser`, this leaves an unknown ~user be."""
+    if not isinstance(given, str | os.PathLike) or "\0" in os.fspath(given):
+        raise InputError(f"expected a name or a path, not {given!r:.60}")
+    return Path(os.path.expanduser(given))  # noqa: PTH111
 
 
 def read_text(path: Path) -> str:

@@ -19,6 +19,23 @@ ProgramArgument = Annotated[str, typer.Argument(metavar="PROGRAM", help=PROGRAM_
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"optevo {version('optevo')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Options that come before any command."""
+
+
 def print_json(value: Any) -> None:
     """Strict JSON, with null for numbers that are not finite."""
     print(json.dumps(_finite(value), indent=2, allow_nan=False))

@@ -16,18 +16,17 @@ class Kind(StrEnum):
 @app.command("list")
 def list_built_in(kind: Kind, as_json: JsonOption = False) -> None:
     """List the built-in programs, ops, tasks or configs."""
-    from optevo.report.tables import Table
-    from optevo.report.terminal import print_table
-
     entries = _entries(kind)
     if as_json:
         print_json(entries)
     else:
+        from optevo.report.tables import Table
+        from optevo.report.terminal import print_table
+
         print_table(Table("", list(entries[0]), [list(map(str, e.values())) for e in entries]))
 
 
 def _entries(kind: Kind) -> list[dict[str, Any]]:
-    from optevo.configs.loading import PRESETS, summary
     from optevo.dsl.library import BUILT_IN, built_in
     from optevo.dsl.ops import OP_SETS, OPS
     from optevo.proxy_tasks.catalog import TASKS
@@ -56,4 +55,6 @@ def _entries(kind: Kind) -> list[dict[str, Any]]:
                 for task in TASKS.values()
             ]
         case Kind.CONFIGS:
+            from optevo.configs.loading import PRESETS, summary
+
             return [{"name": name, "summary": summary(name)} for name in PRESETS]

@@ -1,9 +1,12 @@
 """The options of the commands that train on workers."""
 
+import os
 import signal
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import Timer
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,18 +39,36 @@ def working(workers: int | None, address: str | None) -> Iterator["Where"]:
     from optevo.runtime.jax_settings import prefer_defaults
 
     prefer_defaults()
-    stopped_by = [signal.SIGINT]
-
-    def terminate(*_: object) -> None:
-        stopped_by.append(signal.SIGTERM)
-        raise KeyboardInterrupt
-
-    signal.signal(signal.SIGTERM, terminate)
-    with on_stderr() as progress:
+    with on_stderr() as progress, _heeding_signals() as heard:
         try:
             yield {"workers": workers, "address": address, "progress": progress}
-        except KeyboardInterrupt:
-            progress.say(
-                "stopped; a run folder keeps all that finished, and `optevo resume` goes on"
-            )
-            raise typer.Exit(128 + stopped_by[-1]) from None
+        except BaseException:
+            if not heard:  # A library that is interrupted may raise an error of its own.
+                raise
+            progress.say("stopped; all that finished is in the run folder, for `optevo resume`")
+            raise typer.Exit(128 + heard[0]) from None
+
+
+@contextmanager
+def _heeding_signals() -> Iterator[list[int]]:
+    heard: list[int] = []
+    report = sys.unraisablehook
+
+    def stop(number: int, _: object) -> None:
+        heard.append(number)
+        raise KeyboardInterrupt
+
+    def repeat(lost: "sys.UnraisableHookArgs") -> None:
+        # Python drops an exception that is raised in a callback of the collector, and JAX has one.
+        if heard and lost.exc_type is KeyboardInterrupt:
+            Timer(0.05, os.kill, [os.getpid(), heard[0]]).start()
+        else:
+            report(lost)
+
+    with ExitStack() as stack:
+        stack.callback(setattr, sys, "unraisablehook", report)
+        sys.unraisablehook = repeat
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # As for a shell's background job.
+                stack.callback(signal.signal, number, signal.signal(number, stop))
+        yield heard

@@ -17,22 +17,32 @@ def status(run: RunArgument, as_json: JsonOption = False) -> None:
     """Print a run's counters and progress."""
     from optevo.report.outcome import verdict_line
     from optevo.report.run import Run
-    from optevo.runtime.progress import duration
 
     opened = Run(run)
     now = opened.status()
     if as_json:
         print_json(now)
         return
-    budget = " or ".join(f"{limit:,} {unit}" for unit, limit in now["budget"].items() if limit)
+    funnel = opened.funnel
+    if opened.document("validates", bool) is not None:
+        _print_counters(now)
+    elif not funnel:
+        print("This run holds no search and no funnel.")
+    if funnel:
+        print(f"rungs     {', '.join(f'{scale:,}x' for scale in now['rungs_done']) or 'none yet'}")
+        print(f"verdict   {verdict_line(funnel)}")
+
+
+def _print_counters(now: dict[str, Any]) -> None:
+    from optevo.runtime.progress import duration
+
+    budget = " or ".join(f"{limit:,.10g} {unit}" for unit, limit in now["budget"].items() if limit)
     outcomes = ", ".join(f"{n:,} {kind}" for kind, n in now["outcomes"].items() if kind != "cached")
     print(f"proposed  {now['proposed']:,} in {duration(now['seconds'])}, of a budget of {budget}")
     print(f"cached    {now['cached']:,}")
     print(f"trained   {now['trained']:,}" + f" ({outcomes})" * bool(outcomes))
     if now["best"] is not None:
         print(f"best      program {now['best']}, fitness {now['best_fitness']:+.3f}")
-    if funnel := opened.funnel:
-        print(f"verdict   {verdict_line(funnel)}")
 
 
 @app.command()

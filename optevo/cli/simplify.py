@@ -25,10 +25,10 @@ def simplify(
 ) -> None:
     """Rewrite a program exactly, then drop what training shows not to matter."""
     from optevo import studies
-    from optevo.api import load
     from optevo.dsl.parser import parse
     from optevo.dsl.printer import source
     from optevo.funnel.simplification import simplify_by_algebra
+    from optevo.programs import load
     from optevo.report.tables import simplification_table
     from optevo.report.terminal import print_table
 

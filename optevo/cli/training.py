@@ -30,7 +30,7 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Train programs as they are written, and report their validation loss."""
-    from optevo import api
+    import optevo
     from optevo.configs.loading import parse_overrides
     from optevo.report.tables import Table, number
     from optevo.report.terminal import print_table
@@ -38,8 +38,8 @@ def evaluate(
 
     prefer_defaults()
     values = parse_overrides(constants or ())
-    loaded = [api.load(program).with_constants(**values) for program in programs]
-    results = list(zip(programs, api.evaluate(loaded, task, seed), strict=True))
+    loaded = [optevo.load(program).with_constants(**values) for program in programs]
+    results = list(zip(programs, optevo.evaluate(loaded, task, seed), strict=True))
     if as_json:
         kept = "status", "loss", "metric", "steps", "seconds"
         print_json([{"name": n} | {key: getattr(r, key) for key in kept} for n, r in results])

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from optevo.configs.schema import Config
-from optevo.errors import InputError, read_text, unknown
+from optevo.errors import InputError, path_of, read_text, unknown
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 Table = dict[str, Any]
@@ -18,6 +18,15 @@ _FOLDER = Path(__file__).with_name("presets")
 PRESETS = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
 _REPLACED_WHOLE = ("budget", "mutations")
 """Tables whose keys only make sense together, and so are not merged with the inherited ones."""
+_CAUSES = {
+    "missing": "is missing",
+    "too_short": "should not be empty",
+    "list_type": 'should be a list, such as ["a", "b"]',
+    "bool_type": "should be true or false",
+    "dict_type": "should be a table",
+    "model_type": "should be a table",
+}
+"""In the words of TOML, where pydantic's are those of Python."""
 
 
 def load_config(
@@ -29,10 +38,11 @@ def load_config(
     elif isinstance(config, Mapping):
         origin, table = "config", _extended(dict(config), "config")
     else:
-        origin, table = os.fspath(config), _table(os.fspath(config))
+        origin = str(path_of(config))
+        table = _table(os.fspath(config))
     for key, value in (overrides or {}).items():
         table = _with_key(table, key.split("."), value, key)
-    return checked(table, origin)
+    return checked(table, f"{origin} with its options" if overrides else origin)
 
 
 def checked(table: Any, origin: str) -> Config:
@@ -48,7 +58,7 @@ def checked(table: Any, origin: str) -> Config:
 
 
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
-    """Read `KEY=VALUE` texts. A value is TOML, and a bare word is a string."""
+    """Read `KEY=VALUE` texts. A value is TOML, and needs no quotes, which shells eat."""
     overrides = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -56,9 +66,15 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"--set {assignment}: expected KEY=VALUE")
         try:
             overrides[key] = tomllib.loads(f"value = {text}")["value"]
-        except (tomllib.TOMLDecodeError, RecursionError):
-            overrides[key] = text
+        except (ValueError, RecursionError):
+            overrides[key] = _bare(text)
     return overrides
+
+
+def _bare(text: str) -> str | list[str]:
+    if text.startswith("[") and text.endswith("]"):
+        return [each.strip() for each in text[1:-1].split(",") if each.strip()]
+    return text
 
 
 def summary(preset: str) -> str:
@@ -66,14 +82,13 @@ def summary(preset: str) -> str:
 
 
 def _table(name: str) -> Table:
-    path = _FOLDER / f"{name}.toml" if name in PRESETS else Path(name).expanduser()
-    if name.isidentifier() and not path.is_file():
+    path = _FOLDER / f"{name}.toml" if name in PRESETS else path_of(name)
+    if name.isidentifier() and not os.path.isfile(path):  # noqa: PTH113 (never raises)
         raise InputError(unknown("preset", name, PRESETS))
+    text = read_text(path)
     try:
-        table = tomllib.loads(read_text(path))
+        table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        if isinstance(error, InputError):
-            raise
         cause = "nested too deeply" if isinstance(error, RecursionError) else error
         raise InputError(f"{name}: not valid TOML: {cause}") from None
     return table if name == "default" else _extended(table, name)
@@ -106,20 +121,32 @@ def _with_key(table: Any, path: list[str], value: Any, key: str) -> Any:
 def _explain(error: ValidationError) -> str:
     # A misspelled key also leaves the right one missing, and the first is the better clue.
     fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    location = [str(part) for part in fault["loc"] if "[" not in str(part) and "-" not in str(part)]
+    *parents, key = [str(part) for part in fault["loc"]] or [""]
     if fault["type"] == "extra_forbidden":
-        *parents, key = map(str, fault["loc"])
-        within = f" in [{'.'.join(parents)}]" if parents else ""
-        if not parents and (home := [n for n in Config.model_fields if key in _keys([n])]):
-            return f"unknown key {key!r}; did you mean '{home[0]}.{key}'?"
-        return unknown("key", key, _keys(parents)).replace(f"{key!r}", f"{key!r}{within}", 1)
+        return _unknown_key(key, parents)
+    if key == "[key]":
+        wanted = "a scale, such as 10" if "rungs" in parents else "a name"
+        return f"{'.'.join(parents[:-1])}: the key {parents[-1]!r} should be {wanted}"
+    place, cause = ".".join([*parents, key]), _CAUSES.get(fault["type"], fault["msg"])
+    if parents == ["search", "hurdle"]:  # The last part only names an arm of the union.
+        place, cause = "search.hurdle", "should be a number above 0, or false"
     given = "" if fault["type"] == "missing" else f", not {fault['input']!r:.60}"
-    return f"{'.'.join(location)}: {fault['msg'].lower()}{given}"
+    return f"{place}: {cause.removeprefix('Input ')}{given}".removeprefix(": ")
+
+
+def _unknown_key(key: str, parents: list[str]) -> str:
+    homes = [name for name in Config.model_fields if key in _keys([name])]
+    homes += [""] * (key in Config.model_fields)
+    within = f" in [{'.'.join(parents)}]" if parents else ""
+    if not homes:
+        return unknown("key", key, _keys(parents)).replace(f"{key!r}", f"{key!r}{within}", 1)
+    home = f"in [{homes[0]}]" if homes[0] else "above the first table"
+    return f"unknown key {key!r}{within}; it belongs {home}"
 
 
 def _keys(path: Sequence[str]) -> list[str]:
     model: Any = Config
     for part in path:
-        model = get_args(model)[-1] if part.isdigit() else model.model_fields[part].annotation
+        model = get_args(model)[-1] if get_args(model) else model.model_fields[part].annotation
     is_section = isinstance(model, type) and issubclass(model, BaseModel)
     return list(model.model_fields) if is_section else []

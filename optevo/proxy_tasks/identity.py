@@ -1,7 +1,9 @@
 """Digests by which a later run can tell that a task's data or code has changed."""
 
 import re
+from collections.abc import Iterator
 from hashlib import sha256
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,16 +19,31 @@ def data_digest(task: Task) -> str:
 def code_digest(task: Task) -> str:
     """Of what the task computes, not how it is written. It may change with the version of JAX."""
 
-    def one_step(train: Tree, key: jax.Array, count: jax.Array) -> Tree:
-        state = task.init_state(key) if task.init_state else None
+    def one_step(train: Tree, example: Tree, key: jax.Array, count: jax.Array) -> Tree:
+        parameters, state = task.init(key), task.init_state(key) if task.init_state else None
         batch = first_batch(task, train)
-        loss = task.loss_and_state(task.init(key), state, batch, key, training=True)
-        return loss, task.schedule(count) if callable(task.schedule) else None
+        return (
+            task.loss_and_state(parameters, state, batch, key, training=True),
+            task.loss_and_state(parameters, state, example, key, training=False),
+            task.measure(parameters, state, example, key),
+            task.schedule(count) if callable(task.schedule) else None,
+        )
 
-    traced = jax.make_jaxpr(one_step)(task.train, jax.random.key(0), 0)
+    example = jax.tree.map(lambda array: array[: task.batch_size], task.validation)
+    traced = jax.make_jaxpr(one_step)(task.train, example, jax.random.key(0), 0)
     text = re.sub(r" at 0x[0-9a-f]+", "", str(traced.jaxpr))
     named = task.schedule if isinstance(task.schedule, str) else ""
-    return _digest(traced.consts, f"{task.steps} {task.batch_size} {named} {text}")
+    return _digest(list(_constants(traced)), f"{task.steps} {task.batch_size} {named} {text}")
+
+
+def _constants(traced: Any) -> Iterator[Any]:
+    """The arrays that a function and those that it calls close over, which its text leaves out."""
+    yield from getattr(traced, "consts", ())
+    for equation in getattr(traced, "eqns", ()):
+        yield from (each.val for each in equation.invars if hasattr(each, "val"))
+        for inner in equation.params.values():
+            for branch in inner if isinstance(inner, tuple) else [inner]:
+                yield from _constants(branch)
 
 
 def _digest(arrays: Tree, text: str) -> str:

@@ -99,6 +99,7 @@ class Totals:
 
 
 _COLUMNS = [each.name for each in fields(Child)]
+_KINDS: list[Any] = [str if each.type is Outcome else each.type for each in fields(Child)]
 
 
 def append(store: Store, children: Sequence[Child], new_totals: Totals) -> None:
@@ -118,7 +119,10 @@ def select(store: Store, clauses: str = "ORDER BY id", *parameters: Any) -> Iter
     query = f"SELECT {', '.join(_COLUMNS)} FROM children {clauses}"
     for *head, champion, elapsed, assessment, source in store.rows(query, *parameters):
         rest = bool(champion), elapsed, assessment and store.decode(assessment, Assessment), source
-        yield Child(*[*head, *rest])
+        values: list[Any] = [*head, *rest]
+        if not all(map(isinstance, values, _KINDS)):  # SQLite lets a column hold anything.
+            raise store.damaged(f"child {values[0]} is unreadable")
+        yield Child(*values)
 
 
 def child(store: Store, number: int) -> Child:
@@ -134,7 +138,7 @@ def top(store: Store, count: int) -> list[Child]:
     """The archive: the best distinct programs, whether or not they are still in the population."""
     best: dict[str, Child] = {}
     for each in select(store, "WHERE outcome = 'ok' ORDER BY fitness DESC, id"):
-        if len(best) == count:
+        if len(best) >= count:
             break
         best.setdefault(each.fingerprint, each)
     return list(best.values())

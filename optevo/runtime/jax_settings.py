@@ -3,7 +3,9 @@
 import os
 import platform
 from contextlib import suppress
+from pathlib import Path
 
+from filelock import FileLock
 from platformdirs import user_cache_path
 
 _CACHE_BYTES = 500_000_000
@@ -21,7 +23,15 @@ def prefer_defaults() -> None:
     folder = user_cache_path("optevo") / "compiled" / platform.node()
     with suppress(OSError):  # Without a cache, each command compiles for itself.
         folder.mkdir(parents=True, exist_ok=True)
-    if os.access(folder, os.W_OK):
+        _drop_unfinished(folder)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
+def _drop_unfinished(folder: Path) -> None:
+    """JAX writes an entry and then its time. If killed in between, it could never write another."""
+    with FileLock(folder / ".lockfile", timeout=5):
+        for entry in folder.glob("*-cache"):
+            if not entry.with_name(f"{entry.name.removesuffix('cache')}atime").exists():
+                entry.unlink()

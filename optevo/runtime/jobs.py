@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from optevo.errors import InputError
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.result import Result
 from optevo.proxy_tasks.task import Task
@@ -64,5 +65,7 @@ def _task(handle: str, batch_size: int | None) -> Task:
         return task if batch_size == task.batch_size else replace(task, batch_size=batch_size)
     if not handle.startswith(OWN):
         return build(handle)
-    # These bytes come from this run's own driver, never from a run folder.
-    return IN_PROCESS.get(handle) or pickle.loads(shared(handle))
+    try:  # These bytes come from this run's own driver, never from a run folder.
+        return IN_PROCESS.get(handle) or pickle.loads(shared(handle))
+    except ImportError as error:
+        raise InputError(f"a worker cannot load the task: {error}; install it there") from error

@@ -97,9 +97,9 @@ class Lab:
             while self._ready:
                 self._resume(self._ready.popleft())
             spent, left = duration(time.monotonic() - began), len(self._running)
-            self.progress.show(
-                f"{stage}: {done:,} runs in {spent}" + f", {left} waiting" * bool(left)
-            )
+            if done or left:
+                waiting = f", {left} waiting" * bool(left)
+                self.progress.show(f"{stage}: {done:,} runs in {spent}{waiting}")
             if outcome:
                 self.progress.settle()
                 return outcome[0]

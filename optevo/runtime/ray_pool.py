@@ -16,7 +16,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -179,14 +179,14 @@ def private_crew(workers: int | None, needs: Needs, cores: int) -> Iterator[RayC
             "this process is already connected to Ray; use the address 'auto' to run there, "
             "or call ray.shutdown() first"
         )
-    count = workers or max(1, int(cores / needs.cpus))
+    count = workers or max(1, int(cores / max(needs.cpus, 1)))
     settings = {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     # The user's own Ray settings are meant for some other Ray, and could open this one up.
     ambient = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     variables = {**ambient, **settings, **ONE_THREAD, "PYTHONPATH": path}
     with (
-        kept([sys.executable, "-m", __name__, str(count)], variables) as head,
+        kept([sys.executable, "-P", "-m", __name__, str(count)], variables) as head,
         _connected(_await_address(head), {**ambient, **settings}),
     ):
         gpus = ray.cluster_resources().get("GPU", 0)
@@ -294,7 +294,8 @@ def _connected(
             stack.callback(setattr, module, name, getattr(module, name))
             setattr(module, name, value)
         stack.callback(_keeping_sigterm, ray.shutdown)
-        with environment(variables):
+        # Ray puts the working folder on its workers' import path, and it may be someone else's run.
+        with environment(variables), chdir(Path(__file__).parents[2]):
             _reread_settings()
             _keeping_sigterm(ray.init, address, log_to_driver=False, logging_level=logging.ERROR)
         yield

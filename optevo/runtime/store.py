@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from optevo.errors import InputError
 
@@ -67,10 +67,11 @@ class Store:
     def decode(self, text: str, kind: type[T]) -> T:
         try:
             return cast(T, _adapter(cast(Any, kind)).validate_python(json.loads(text)))
-        except (ValidationError, ValueError, TypeError):
-            raise InputError(
-                f"{self.folder}: the run's store is damaged: a record is unreadable"
-            ) from None
+        except (ValueError, TypeError, RecursionError):
+            raise self.damaged("a record is unreadable") from None
+
+    def damaged(self, cause: str) -> InputError:
+        return InputError(f"{self.folder}: the run's store is damaged: {cause}")
 
 
 def to_json(value: Any) -> str:
@@ -85,7 +86,13 @@ def is_run(folder: Path) -> bool:
 def refuse_existing(folder: Path) -> None:
     if is_run(folder):
         raise InputError(f"{folder} already holds a run; resume it, or choose another --out")
-    if folder.exists() and (not folder.is_dir() or {p.name for p in folder.iterdir()} - _LEFTOVERS):
+    try:
+        taken = folder.exists() and (
+            not folder.is_dir() or {each.name for each in folder.iterdir()} - _LEFTOVERS
+        )
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}") from None
+    if taken:
         raise InputError(f"{folder} exists and is not an empty folder; choose another --out")
 
 
@@ -108,38 +115,66 @@ def reading(folder: Path) -> Iterator[Store]:
 @contextmanager
 def writing(folder: Path) -> Iterator[Store]:
     refuse_busy(folder)
-    with _explained(folder), _lock(folder), _write_ahead(folder) as connection:
-        yield Store(connection, folder)
+    with _explained(folder), _lock(folder):
+        with reading(folder) as found:  # Writing to a damaged file would damage it further.
+            if next(found.rows("PRAGMA quick_check(1)")) != ("ok",):
+                raise found.damaged("its pages do not fit together")
+        with _write_ahead(folder) as connection:
+            yield Store(connection, folder)
 
 
 @contextmanager
 def creating(folder: Path | None, **documents: Any) -> Iterator[Store]:
-    """A new run that holds `documents`. Without a folder it lives in memory."""
+    """A new run that holds `documents`. Without a folder it lives in memory.
+
+    If bad input ends it before it has a result, it is removed, to make way for the mended command.
+    """
     if folder is None:
         with closing(_new(":memory:", documents)) as connection:
             yield Store(connection, None)
         return
     refuse_existing(folder)
-    with _explained(folder), ExitStack() as stack:
-        stack.enter_context(_lock(folder))
+    was_there = folder.exists()
+    with _explained(folder), _lock(folder), ExitStack() as removal:
         refuse_existing(folder)
         # Built aside and renamed, so that a kill leaves either a run that resumes or none.
         draft = folder / _DRAFT
         draft.unlink(missing_ok=True)
         _new(draft, documents).close()
         draft.rename(folder / FILENAME)
-        yield Store(stack.enter_context(_write_ahead(folder)), folder)
+        with _write_ahead(folder) as connection:
+            try:
+                yield Store(connection, folder)
+            except InputError:
+                if not connection.execute(_ANY_RESULT).fetchall():
+                    removal.callback(_remove, folder, whole=not was_there)
+                raise
 
 
 _DRAFT, _LOCK = ".draft", ".lock"
-_LEFTOVERS = {_DRAFT, f"{_DRAFT}-journal", _LOCK}
+_LEFTOVERS = {_DRAFT, _LOCK}
+_ANY_RESULT = (
+    "SELECT 1 FROM children UNION ALL SELECT 1 FROM trials WHERE stage != 'baseline' LIMIT 1"
+)
+_ANY_CODE = "SELECT 1 FROM sqlite_master WHERE type NOT IN ('table', 'index')"
 
 
 def _new(path: Path | str, documents: dict[str, Any]) -> sqlite3.Connection:
-    connection = sqlite3.connect(path)
-    connection.executescript(_SCHEMA)
-    Store(connection, None).put(**documents)
+    with ExitStack() as on_failure:
+        connection = on_failure.enter_context(closing(sqlite3.connect(path)))
+        connection.execute("PRAGMA journal_mode = MEMORY")
+        connection.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+        Store(connection, None).put(**documents)
+        on_failure.pop_all()
     return connection
+
+
+def _remove(folder: Path, *, whole: bool) -> None:
+    for name in (FILENAME, f"{FILENAME}-wal", f"{FILENAME}-shm", _LOCK):
+        (folder / name).unlink(missing_ok=True)
+    if whole:
+        with suppress(OSError):  # The user has put something there meanwhile.
+            folder.rmdir()
 
 
 def _connect(folder: Path, mode: str) -> sqlite3.Connection:
@@ -156,6 +191,8 @@ def _connect(folder: Path, mode: str) -> sqlite3.Connection:
                 f"{folder} has store format {version}, and this optevo reads up to "
                 f"{FORMAT_VERSION}; upgrade optevo"
             )
+        if connection.execute(_ANY_CODE).fetchall():
+            raise InputError(f"{folder}: {FILENAME} holds views or triggers, which no run does")
         on_failure.pop_all()
     return connection
 
@@ -163,7 +200,12 @@ def _connect(folder: Path, mode: str) -> sqlite3.Connection:
 @contextmanager
 def _write_ahead(folder: Path) -> Iterator[sqlite3.Connection]:
     with closing(_connect(folder, "rw")) as connection:
-        connection.execute("PRAGMA journal_mode = WAL")
+        # Each change of mode rewrites a few bytes of the header. Done without a journal, a kill
+        # cannot leave one behind, which would shut readers out until a writer rolled it back.
+        if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+            connection.execute("PRAGMA journal_mode = OFF")
+        if connection.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
+            raise InputError(f"{folder}: this file system cannot hold a run; use a local disk")
         connection.execute("PRAGMA synchronous = NORMAL")
         try:
             yield connection
@@ -172,7 +214,7 @@ def _write_ahead(folder: Path) -> Iterator[sqlite3.Connection]:
             # reading just now it stays as it is, which is just as valid.
             connection.execute("PRAGMA busy_timeout = 0")
             with suppress(sqlite3.OperationalError):
-                connection.execute("PRAGMA journal_mode = DELETE")
+                connection.execute("PRAGMA journal_mode = OFF")
 
 
 @contextmanager
@@ -198,7 +240,7 @@ def _explained(folder: Path) -> Iterator[None]:
     except sqlite3.DatabaseError as error:
         name = getattr(error, "sqlite_errorname", "")
         if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
-            cause = f"cannot write to the disk, which may be full ({error}); what is stored is safe"
+            cause = f"the disk may be full ({error}); what is stored is safe"
         elif name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY")):
             cause = f"cannot open the run's store ({error})"
         else:

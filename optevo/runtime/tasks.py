@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -42,7 +43,7 @@ def load_task(task: TaskLike) -> Task:
 
 
 class TaskSet:
-    """A file's code runs only through `add`, which is for what the user has just named."""
+    """Code runs and data is fetched only through `add`, which is for what a user has just named."""
 
     def __init__(self, tasks: Iterable[TaskLike] = ()) -> None:
         self._named: dict[str, Named] = {}
@@ -51,12 +52,13 @@ class TaskSet:
         for task in tasks:
             self.add(task)
 
+    def __contains__(self, task: TaskLike) -> bool:
+        return task in self._added or task in self._named or is_shipped(task)
+
     def add(self, task: TaskLike, origin: str | None = None) -> str:
         """Take in a task and its larger versions, and return its name."""
-        if task in self._added or task in self._named:
+        if isinstance(task, Task | str) and task in self:
             return self._added.get(task, str(task))
-        if isinstance(task, str) and task in TASKS and task not in FULL_SIZE:
-            return task
         built = load_task(task)
         origin = origin or (task if isinstance(task, str) else "python")
         is_own = origin == "python" or _is_file(origin)
@@ -68,26 +70,29 @@ class TaskSet:
         return name
 
     def get(self, name: str, recorded: TaskFacts | None = None) -> Named:
-        if name in FULL_SIZE and name not in self._named:
-            folder = recorded.origin.partition("@")[2] if recorded else ""
-            self.add(f"{name}@{folder}" if folder else name)
-        if name in self._named:
-            return self._named[name]
-        if name in TASKS:
-            return Named(name, None)
-        how = "--task FILE.py:NAME, or tasks=[...] in Python"
-        origin = f" (it came from {recorded.origin})" if recorded else ""
-        raise InputError(
-            f"this run uses the task {name!r}{origin}. Code is run only if you name it: pass {how}"
+        if name in self:
+            return self._named.get(name, Named(name, None))
+        origin = f", from {recorded.origin!r}" if recorded and recorded.origin != name else ""
+        what, how = (
+            ("Data is downloaded or read", f"{name} or --task {name}@FOLDER")
+            if name in FULL_SIZE
+            else ("Code is run", "FILE.py:NAME")
         )
+        raise InputError(
+            f"this run uses the task {name!r}{origin}. {what} only if you name it: "
+            f"pass --task {how}, or tasks=[...] in Python"
+        )
+
+
+def is_shipped(task: TaskLike) -> bool:
+    return task in TASKS and task not in FULL_SIZE
 
 
 def pickled(task: Task) -> bytes:
     """With the code of the user's own modules inside, since a worker may not have their files."""
     from optevo.proxy_tasks.own import is_users_file
 
-    files = {module: vars(module).get("__file__") for module in _modules()}
-    own = [m for m, file in files.items() if str(file).endswith(".py") and is_users_file(str(file))]
+    own = [module for module in _modules() if any(map(is_users_file, _sources(module)))]
     for module in own:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -104,6 +109,13 @@ def pickled(task: Task) -> bytes:
 def _modules() -> list[object]:
     loaded = list(sys.modules.items())
     return [m for name, m in loaded if type(m) is type(sys) and vars(m).get("__name__") == name]
+
+
+def _sources(module: object) -> list[str]:
+    """A module's Python file, or the folders of a package that has no `__init__.py`."""
+    if file := vars(module).get("__file__"):
+        return [str(file)] * str(file).endswith(".py")
+    return [folder for folder in vars(module).get("__path__", ()) if Path(folder).is_dir()]
 
 
 def _is_file(spec: str) -> bool:

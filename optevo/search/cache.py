@@ -6,17 +6,20 @@ from optevo.runtime.children import Assessment
 
 
 class Cache:
-    def __init__(self, *, keep_details: bool) -> None:
-        """Details beyond fitness matter only where a cached child may become a parent."""
-        self._keep_details = keep_details
+    def __init__(self, detailed: float) -> None:
+        """Details beyond fitness are kept for the first `detailed` children, whose copies breed."""
+        self._detailed = detailed
         self._entries: dict[str, tuple[int, Assessment | None]] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._entries
 
     def claim(self, key: str, number: int) -> bool:
         """Whether child `number` is the first with this fingerprint, and so needs training."""
         return self._entries.setdefault(key, (number, None))[0] == number
 
     def fill(self, key: str, number: int, assessment: Assessment) -> None:
-        if not self._keep_details:
+        if number >= self._detailed:
             assessment = replace(assessment, gains=(), distance=None, fall=None)
         self._entries[key] = number, assessment
 

@@ -1,16 +1,21 @@
 """Runs an evolution on the workers, and commits its children to the store in order."""
 
+import math
+import sys
 import time
 from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from optevo.configs.schema import Config, Search
 from optevo.dsl.fingerprint import fingerprint
 from optevo.dsl.measures import state_size
 from optevo.dsl.parser import parse
+from optevo.dsl.program import Program
 from optevo.dsl.prune import prune
 from optevo.errors import InputError
-from optevo.runtime import children
+from optevo.runtime import children, settings
 from optevo.runtime.children import Assessment, Child
 from optevo.runtime.lab import Lab
 from optevo.runtime.pool import Lost
@@ -40,14 +45,19 @@ def evolve(lab: Lab, config: Config) -> None:
     lab.prepare([*search.tasks, *search.final_tasks])
     ground = lab.store.get("groundwork", Groundwork)
     if not ground:
+        # Tuning takes a while, and changes a start's length but not its state.
+        space = Space.of(search, lab.facts[search.tasks[0]].tensors)
+        starts = [prune(settings.program(config, name)) for name in search.warm_start]
+        _check_starts(search, replace(space, max_statements=sys.maxsize), starts)
         ground = lab.run(groundwork(lab, config), "baseline")
         lab.store.put(groundwork=ground)
-    if search.lookahead < _QUEUED_PER_WORKER * lab.pool.size and lab.pool.size > 1:
-        lab.progress.say(
-            f"search.lookahead = {search.lookahead} is too narrow to keep {lab.pool.size} workers "
-            "busy; the cluster preset has a wide one"
-        )
     Driver(lab, config, ground).run()
+
+
+def _check_starts(search: Search, space: Space, starts: Sequence[Program]) -> None:
+    for name, start in zip(search.warm_start, starts, strict=True):
+        if fault := space.fault(start):
+            raise InputError(f"search.warm_start: {name} is outside the search space: {fault}")
 
 
 class Driver:
@@ -55,12 +65,11 @@ class Driver:
         self._lab, self._budget, search = lab, config.budget, config.search
         self._space = Space.of(search, lab.facts[search.tasks[0]].tensors)
         starts = [parse(text) for text in ground.starts]
-        for name, start in zip(search.warm_start, starts, strict=True):
-            if fault := self._space.fault(start):
-                raise InputError(f"search.warm_start: {name} is outside the search space: {fault}")
+        _check_starts(search, self._space, starts)
+        self._lookahead, self._warned = search.lookahead, False
         self._evolution = Evolution(search, config.seed, self._space, starts)
         self._assessor = Assessor.of(search, ground.stages, lab.handles)
-        self._cache = Cache(keep_details=not search.selective)
+        self._cache = Cache(len(starts) if search.selective else math.inf)
         self._totals = children.totals(lab.store)
         self._pending: deque[tuple[Proposal, str, bool]] = deque()
         self._results: dict[int, Assessment | Lost] = {}
@@ -68,12 +77,22 @@ class Driver:
         self._began = time.monotonic()
 
     def run(self) -> None:
-        if not self._is_spent(self._totals.proposed, self._totals.elapsed):
-            self._restore()
-            self._began = time.monotonic() - self._totals.elapsed
-            while self._pending or not self._is_spent(self._evolution.proposed, self._elapsed()):
-                self._turn()
-            self._lab.progress.settle()
+        totals = self._totals
+        if self._is_spent(totals.proposed, totals.elapsed):
+            self._lab.progress.say(
+                f"{totals.proposed:,} programs in {duration(totals.elapsed)} have spent the "
+                "budget, which counts from the start of the run"
+            )
+            return
+        self._restore()
+        self._began = time.monotonic() - totals.elapsed
+        while self._pending or not self._is_spent(self._evolution.proposed, self._elapsed()):
+            self._turn()
+        if self._budget.minutes and self._elapsed() >= 60 * self._budget.minutes:
+            # Time may run out just after a commit, and a resume must not then propose more.
+            totals.elapsed = self._elapsed()
+            children.append(self._lab.store, [], totals)
+        self._lab.progress.settle()
 
     def _turn(self) -> None:
         more_to_propose = self._propose()
@@ -85,17 +104,27 @@ class Driver:
                 self._results[number] = result
                 self._in_flight -= 1
         self._show()
+        workers = self._lab.pool.size  # A cluster may grow at any time.
+        if not self._warned and workers > 1 and self._lookahead < _QUEUED_PER_WORKER * workers:
+            self._warned = True
+            self._lab.progress.say(
+                f"search.lookahead = {self._lookahead} is too narrow to keep {workers} workers "
+                "busy; the cluster preset has a wide one"
+            )
 
     def _restore(self) -> None:
         """Go through the stored children as if they were proposed and trained again."""
         for child in children.select(self._lab.store):
-            if not self._evolution.is_ready() or child.id != self._evolution.proposed:
-                raise InputError(f"{self._lab.store.folder}: the run's store lacks some children")
+            in_turn = self._evolution.is_ready() and child.id == self._evolution.proposed
+            if not in_turn or not (child.assessment or child.key in self._cache):
+                raise self._lab.store.damaged("it lacks some children")
             self._evolution.expect(trained=bool(child.assessment))
             if child.assessment:
                 self._cache.fill(child.key, child.id, child.assessment)
             assessment = child.assessment or self._cache.original(child.key)[1]
             self._evolution.tell(Member(child.id, child.source, assessment))
+        if self._evolution.proposed != self._totals.proposed:
+            raise self._lab.store.damaged("it lacks some children")
 
     def _propose(self) -> bool:
         """Propose what can be, and say whether only the turn's end stopped that."""
@@ -176,10 +205,11 @@ class Driver:
 
     def _show(self) -> None:
         totals, elapsed = self._totals, self._elapsed()
-        if totals.proposed and totals.best_fitness is not None:
+        if totals.proposed and elapsed:
+            best = "none" if totals.best_fitness is None else f"{totals.best_fitness:+.3f}"
             left = elapsed * max(1 / self._progress(totals.proposed, elapsed) - 1, 0)
             self._lab.progress.show(
                 f"{totals.proposed:,} programs, {totals.proposed / elapsed:.1f}/s, "
                 f"{totals.cached / totals.proposed:.0%} cache hits, "
-                f"best {totals.best_fitness:+.3f} against tuned AdamW, {duration(left)} left"
+                f"best {best} against tuned AdamW, {duration(left)} left"
             )
