@@ -127,7 +127,7 @@ _ON_SHIPPED: dict[str, Callable[[], _Parts]] = {
     "lm-10000x": lambda: _lm(_LARGEST, context=64, windows=4096),
     "rnn-10x": lambda: _language(GRU(96, context=16), shipped.text(), windows=1536),
     "bow-10x": lambda: _classifier(
-        BagOfWords(WORDS, (16, 256, 256, len(ERA_STARTS) + 1)), passages()
+        BagOfWords(WORDS, (16, 96, 96, 96, 96, len(ERA_STARTS) + 1)), passages()
     ),
 }
 _ON_FULL_SIZE: dict[str, Callable[[Path | None], _Parts]] = {

@@ -66,7 +66,7 @@ TASKS: dict[str, Entry] = {
         ("lm-1000x", "transformer, 2 wider blocks, context 32", 1.93e12, 406_144, 1500, 16, 19.0),
         ("lm-10000x", "transformer, 3 blocks, context 64", 1.83e13, 1_353_024, 2800, 12, 165.0),
         ("rnn-10x", "recurrent character model (GRU)", 1.94e10, 39_968, 400, 16, 0.38),
-        ("bow-10x", "sparse bag of words that dates a passage", 1.85e10, 136_708, 450, 96, 0.22),
+        ("bow-10x", "sparse bag of words that dates a passage", 1.82e10, 95_492, 450, 224, 0.26),
         ("text8", "character transformer on text8", 1.83e13, 1_353_024, 2800, 12, 165.0),
     ),
 }

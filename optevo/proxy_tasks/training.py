@@ -1,5 +1,6 @@
 """Trains programs on a task, compiling once for all of them."""
 
+import gc
 import math
 import time
 from dataclasses import replace
@@ -20,6 +21,8 @@ from optevo.proxy_tasks.task import Task, Tree
 
 MAX_INTERPRETED_WEIGHTS = 300_000
 """Beyond this the interpreter's registers crowd the cache, and a run dwarfs a compilation."""
+
+_ALWAYS_KEPT, _MOST_KEPT, _IDLE_SECONDS = 3, 32, 120
 
 _WEIGHT_STEPS_PER_CALL = 2e7
 """Compiled code does not hear Ctrl-C, so a long run returns to Python about this often."""
@@ -155,9 +158,24 @@ class Trainer:
         )
 
 
-@lru_cache(maxsize=24)
+_trainers: dict[Task, tuple[Trainer, float]] = {}
+"""Each with when it was last asked for, the latest last."""
+
+
 def trainer(task: Task) -> Trainer:
-    return Trainer(task)
+    """The task's trainer, which is kept for as long as it is in use.
+
+    Each holds about 70 MB of compiled code, and a funnel leaves one behind for every lower task.
+    """
+    now = time.monotonic()
+    if task not in _trainers:
+        for age, (old, (_, used)) in enumerate(reversed(list(_trainers.items()))):
+            if age >= _MOST_KEPT or (age >= _ALWAYS_KEPT and now - used > _IDLE_SECONDS):
+                del _trainers[old]
+        gc.collect()
+    kept = _trainers.pop(task)[0] if task in _trainers else Trainer(task)
+    _trainers[task] = kept, now
+    return kept
 
 
 def _clocks() -> np.ndarray:
