@@ -140,21 +140,19 @@ def run_funnel(
     else:
         given = configure(config or "default", overrides, **options)
         resolved = resolve(_with_found(on_tasks(given, several(tasks), named)), named)
-    with (
-        _folder(out or (runs[0].folder if runs else None)) as folder,
-        session(resolved, named, new_or_existing(folder, resolved), **where) as lab,
-    ):
-        is_own = any(run.folder.samefile(folder) for run in runs)
-        if not is_own and lab.store.get("validates", bool) is not None:
+    with _folder(out or (runs[0].folder if runs else None)) as folder:
+        is_other = store.is_run(folder) and not any(run.folder.samefile(folder) for run in runs)
+        if is_other and Run(folder).document("validates", bool) is not None:
             raise _taken(folder)
-        lab.progress.say(f"writing to {folder}")
-        found = [each for run in runs for each in _finalists_of(run, lab)]
-        contestants = field_of(resolved, found + list(map(Contestant.of, entered)))
-        record = lab.store.get("funnel", FunnelRecord)
-        planned = FunnelRecord(resolved.model_dump(), contestants, 0)
-        if not is_own and record and not same_plan(record, planned):
-            raise _taken(folder)
-        run_ladder(lab, resolved, contestants, resolved.funnel.up_to)
+        with session(resolved, named, new_or_existing(folder, resolved), **where) as lab:
+            lab.progress.say(f"writing to {folder}")
+            found = [each for run in runs for each in _finalists_of(run, lab)]
+            contestants = field_of(resolved, found + list(map(Contestant.of, entered)))
+            record = lab.store.get("funnel", FunnelRecord)
+            planned = FunnelRecord(resolved.model_dump(), contestants, 0)
+            if is_other and record and not same_plan(record, planned):
+                raise _taken(folder)
+            run_ladder(lab, resolved, contestants, resolved.funnel.up_to)
     return _reported(folder)
 
 

@@ -123,6 +123,8 @@ def _examples(split: Tree, label: str) -> int:
     leaves = jax.tree.leaves(split)
     if not leaves or not all(isinstance(x, np.ndarray | jax.Array) and x.ndim for x in leaves):
         raise InputError(f"{label} must be NumPy or JAX arrays with examples along the first axis")
+    if strays := [leaf.dtype for leaf in leaves if leaf.dtype.kind in "OSUMm"]:
+        raise InputError(f"{label} must hold numbers, but has an array of {strays[0]}")
     lengths = sorted({len(leaf) for leaf in leaves})
     if len(lengths) > 1 or not lengths[0]:
         raise InputError(

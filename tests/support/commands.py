@@ -91,17 +91,6 @@ def wait_for(condition, process=None):
         time.sleep(0.005)
 
 
-def as_options(table, prefix=""):
-    """A config's table as `--set` options."""
-    options = []
-    for key, value in table.items():
-        if isinstance(value, dict):
-            options += as_options(value, f"{prefix}{key}.")
-        else:
-            options += ["--set", f"{prefix}{key}={json.dumps(value)}"]
-    return options
-
-
 def substance(folder):
     """All that a run holds, but for how long things took and where its task's file lay."""
 

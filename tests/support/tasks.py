@@ -1,5 +1,7 @@
 """A task that trains in a millisecond, and a config to match. Also a file for `--task`."""
 
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,12 +27,13 @@ def loss(parameters, batch):
 tiny = optevo.Task("tiny", init, loss, (_x[:128], _y[:128]), (_x[128:], _y[128:]), 32, 16)
 
 TINY = f"{__file__}:tiny"
-CONFIG = {
-    "extends": "smoke",
-    "budget": {"programs": 60},
-    "search": {"lookahead": 8, "population": 8, "tournament": 3, "round_length": 25},
-    "funnel": {
-        "tune_decay": False,
-        "rungs": {scale: {"seeds": 1, "tuning_seeds": 1, "longest": 1} for scale in ("1", "10")},
-    },
+SETTINGS = {
+    "budget.programs": 60,
+    "search.lookahead": 8,
+    "search.population": 8,
+    "search.round_length": 25,
+    "funnel.tune_decay": False,
+    **{f"funnel.rungs.{n}.{key}": 1 for n in (1, 10) for key in ("tuning_seeds", "longest")},
 }
+"""What to change in the smoke preset."""
+OPTIONS = [f"--set={key}={json.dumps(value)}" for key, value in SETTINGS.items()]

@@ -1,0 +1,152 @@
+"""Seeded walks through each mutation, checking what must hold of every child."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+from random import Random
+from statistics import fmean, stdev
+
+import pytest
+
+from optevo.configs.loading import load_config
+from optevo.dsl.fingerprint import fingerprint
+from optevo.dsl.library import built_in
+from optevo.dsl.measures import state_size
+from optevo.dsl.parser import parse
+from optevo.dsl.typecheck import slot_shapes
+from optevo.search.genome import core_of, decay_of, from_tuned, with_rate
+from optevo.search.mutator import MUTATIONS, OF_THE_FRAME, mutate
+from optevo.search.space import Space
+
+TENSORS = ((12, 8), (8,), (8, 3))
+PAPER = load_config("paper")
+PAPER_SPACE = Space.of(PAPER.search, TENSORS)
+PAPER_ADAMW = parse(PAPER.programs["paper-adamw"])
+
+
+def space_of(**settings):
+    overrides = {f"search.{key}": value for key, value in settings.items()}
+    return Space.of(load_config("default", overrides).search, TENSORS)
+
+
+def walk(start, space, weights, steps):
+    """Pairs of a parent and its child, who is the next parent."""
+    random, parent = Random(0), start
+    for step in range(steps):
+        child = mutate(parent, random, space, weights)[1]
+        yield parent, child
+        parent = child if step % 25 < 24 else start
+
+
+def children(name, count):
+    random = Random(0)
+    return [mutate(PAPER_ADAMW, random, PAPER_SPACE, {name: 1})[1] for _ in range(count)]
+
+
+def without_one(statements):
+    return [statements[:n] + statements[n + 1 :] for n in range(len(statements))]
+
+
+def ops_of(program):
+    return {statement.op for statement in program.statements}
+
+
+def check(child, space):
+    # A resumed run breeds from the text, so it must give back the very same program.
+    assert parse(str(child)) == child
+    assert len(slot_shapes(child)) <= space.max_slots
+    assert len(child.statements) <= space.max_statements
+    assert state_size(child, TENSORS) <= space.max_state
+
+
+@pytest.mark.parametrize("name", MUTATIONS)
+def test_children_are_valid_and_keep_the_frame(name):
+    space, start = space_of(exclude_ops=[]), from_tuned(built_in("adamw"), 1e-4)
+    pairs = list(walk(start, space, {name: 3} | {"wrap": 1, "average": 0.2}, 50))
+    for _, child in pairs:
+        check(child, space)
+        assert not core_of(child).reads("lr")
+        assert not core_of(child).reads("weight_decay")
+        assert child.lr > 0
+    assert len({fingerprint(child) for _, child in pairs}) > 5
+
+
+@pytest.mark.parametrize("name", [name for name in MUTATIONS if name not in OF_THE_FRAME])
+def test_children_are_valid_without_a_frame(name):
+    for _, child in walk(PAPER_ADAMW, PAPER_SPACE, {name: 3} | {"modify": 1}, 100):
+        check(child, PAPER_SPACE)
+
+
+@pytest.mark.parametrize("start", ["sgd", "lion", "lamb", "muon", "adafactor"])
+def test_other_warm_starts_breed(start):
+    space = space_of(max_slots=4, max_statements=80)
+    for _, child in walk(from_tuned(built_in(start), 0), space, dict.fromkeys(MUTATIONS, 1), 60):
+        check(child, space)
+
+
+@pytest.mark.parametrize("ops", [["sign"], ["add", "square", "interp"], ["get_pi"], ["matrix"]])
+def test_only_allowed_ops_are_brought_in_and_tight_limits_hold(ops):
+    space = space_of(ops=ops, max_slots=1, max_state=1, max_statements=9)
+    start = from_tuned(built_in("momentum"), 1e-4)
+    allowed = {op.name for op in space.ops} | ops_of(start) | {"identity"}
+    for _, child in walk(start, space, dict.fromkeys(MUTATIONS, 1), 100):
+        check(child, space)
+        assert ops_of(child) <= allowed
+
+
+def test_a_child_depends_on_its_random_numbers_and_not_on_the_order_of_the_config():
+    weights = dict.fromkeys(MUTATIONS, 1)
+    start, backwards = from_tuned(built_in("adamw"), 1e-4), dict(reversed(weights.items()))
+    assert [*walk(start, space_of(), weights, 40)] == [*walk(start, space_of(), backwards, 40)]
+
+
+def test_a_mutation_that_cannot_apply_gives_the_parent():
+    empty = parse("def train(w, g): return g")
+    assert mutate(empty, Random(0), PAPER_SPACE, {"delete": 1}) == ("none", empty)
+
+
+def test_insert_adds_one_statement_anywhere_from_all_45_ops():
+    places, ops = set(), set()
+    for child in children("insert", 1500):
+        place = without_one(child.statements).index(PAPER_ADAMW.statements)
+        assert replace(child, statements=PAPER_ADAMW.statements) == PAPER_ADAMW
+        places.add(place)
+        ops.add(child.statements[place].op)
+    assert places == set(range(len(PAPER_ADAMW.statements) + 1))
+    assert len(ops) == 45
+
+
+def test_delete_removes_one_statement():
+    found = {child.statements for child in children("delete", 100)}
+    assert len(found) > 3
+    assert found <= set(without_one(PAPER_ADAMW.statements))
+
+
+def test_modify_changes_one_argument_to_a_variable_or_a_normal_constant_or_scales_it():
+    kinds, fresh, powers = Counter(), [], []
+    for child in children("modify", 4000):
+        pairs = list(zip(PAPER_ADAMW.statements, child.statements, strict=True))
+        assert all(a[:2] == b[:2] for a, b in pairs)
+        changes = [c for a, b in pairs for c in zip(a[2], b[2], strict=True) if c[0] != c[1]]
+        assert len(changes) <= 1
+        for old, new in changes:
+            kinds[type(old), type(new)] += 1
+            if isinstance(old, str) and isinstance(new, float):
+                fresh.append(new)
+            elif old == 0.001 and isinstance(new, float) and 0 < new < 0.016:
+                powers.append(math.log2(new / old))
+    assert len(kinds) == 4
+    for normal in (fresh, powers):
+        assert (fmean(normal), stdev(normal)) == pytest.approx((0, 1), abs=0.3)
+
+
+def test_the_papers_three_are_drawn_equally_often_among_valid_children():
+    random, weights = Random(0), PAPER.search.mutations
+    drawn = Counter(mutate(PAPER_ADAMW, random, PAPER_SPACE, weights)[0] for _ in range(900))
+    assert drawn == pytest.approx(dict.fromkeys(weights, 300), abs=50)
+
+
+def test_a_new_rate_shrinks_the_weights_as_much_as_the_old():
+    genome = from_tuned(built_in("adamw"), 1e-4)
+    changed = with_rate(genome, genome.lr * 8, stretch=2)
+    assert decay_of(changed) * changed.lr == pytest.approx(1e-4 / 2, rel=0.01)
