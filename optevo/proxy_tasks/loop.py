@@ -45,6 +45,7 @@ class Loop:
         self._task, self._engine, self._as_parameters = task, engine, as_parameters
         self.start = jit(self._start)
         self.advance = jit(self._advance, donate_argnums=0)
+        self.is_compiled = False
 
     def _start(self, data: Any, weights: Leaves, model: Tree) -> Progress:
         allowed = GROWTH_LIMIT * jnp.maximum(1.0, _largest(weights))

@@ -1,7 +1,9 @@
 """Trains programs on a task, compiling once for all of them."""
 
+import ctypes
 import gc
 import math
+import platform
 import time
 from dataclasses import replace
 from functools import lru_cache
@@ -84,9 +86,7 @@ class Trainer:
         test: bool = False,
     ) -> Result:
         steps = steps or self.task.steps
-        start, loop, data = self._start(seed), self._loop(engine), jax.device_put(data)
-        progress = loop.start(data, start.weights, start.model)
-        progress = self._advance(loop, progress, data, start, 0, steps)  # Compiles, off the clock.
+        start, loop, progress = self._begin(engine, data, seed)
         marks = sorted({steps * n // max(points, 1) for n in range(1, max(points, 1) + 1)})
         seconds, curve = 0.0, []
         for mark in marks:
@@ -115,8 +115,7 @@ class Trainer:
         The first is a root mean square, and the second a fraction. Both are NaN on divergence.
         """
         engine, data = self.engine(program)
-        start, loop, data = self._start(seed), self._loop(engine), jax.device_put(data)
-        progress = loop.start(data, start.weights, start.model)
+        start, loop, progress = self._begin(engine, data, seed)
         progress = self._advance(loop, progress, data, start, updates, self.task.steps)
         if not progress.healthy:
             return math.nan, math.nan
@@ -127,6 +126,15 @@ class Trainer:
         distance = math.sqrt(sum(float(np.sum(move * move)) for move in moves) / self._size)
         fall = start.loss - self._scorer.sample_loss(weights, progress.model)
         return distance, fall / max(abs(start.loss), 1e-30)
+
+    def _begin(self, engine: Engine, data: Any, seed: int) -> tuple[_Start, Loop, Progress]:
+        start, loop = self._start(seed), self._loop(engine)
+        progress = loop.start(data, start.weights, start.model)
+        if not loop.is_compiled:  # Now, so that it is not timed as training.
+            progress = self._advance(loop, progress, data, start, 0, 1)
+            loop.is_compiled = True
+            _release_memory()
+        return start, loop, progress
 
     def _advance(
         self, loop: Loop, progress: Progress, data: Any, start: _Start, stop: int, steps: int
@@ -176,6 +184,12 @@ def trainer(task: Task) -> Trainer:
     kept = _trainers.pop(task)[0] if task in _trainers else Trainer(task)
     _trainers[task] = kept, now
     return kept
+
+
+def _release_memory() -> None:
+    """A compilation frees hundreds of megabytes, which glibc would otherwise keep."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _clocks() -> np.ndarray:
