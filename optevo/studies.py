@@ -1,13 +1,15 @@
 """The jobs that answer a question by training: which optimizer, how sensitive, and is it true."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Unpack
 
-from optevo.api import Folder, ProgramLike, configure, load, several
+from optevo.api import configure
 from optevo.configs.schema import Config
 from optevo.dsl.library import BUILT_IN
-from optevo.errors import InputError
+from optevo.dsl.program import Program
+from optevo.errors import InputError, path_of
 from optevo.funnel import comparison, simplification
 from optevo.funnel import replay as replaying
 from optevo.funnel.comparison import Comparison
@@ -15,6 +17,7 @@ from optevo.funnel.ladder import field_of
 from optevo.funnel.record import Contestant
 from optevo.funnel.simplification import Simplification
 from optevo.funnel.sweeps import SweepRecord, run_sweep
+from optevo.programs import Folder, ProgramLike, load, several
 from optevo.report.run import Run
 from optevo.runtime import store
 from optevo.runtime.session import Where, new_or_existing, session
@@ -40,17 +43,23 @@ def compare(
         seeds: How many fresh seeds each is trained on once it is tuned.
         out: A run folder to keep the results in, from which a repeated call goes on.
     """
-    entered = [Contestant.of(load(each)) for each in several(programs or BUILT_IN)]
-    limit = comparison.memory_limit(max_memory) if max_memory else None
+    given = several(BUILT_IN if programs is None else programs)
+    entered = _entered(given)
+    limit = None if max_memory is None else comparison.memory_limit(max_memory)
     tasks = TaskSet()
     rung = {"tasks": [tasks.add(task)], "seeds": seeds}
     config = _config(tasks, seed, {"funnel.rungs": {"1": rung}, "funnel.references": []})
     contestants = field_of(config, entered)
-    names = [each.name for each in contestants if each.source in {e.source for e in entered}]
+    names = _sources(contestants, entered)
+    named = [
+        each for spec, each in zip(given, entered, strict=True) if not isinstance(spec, Program)
+    ]
     with session(config, tasks, new_or_existing(_path(out), config), **where) as lab:
         result = comparison.compare(
             lab, config, contestants, names, config.funnel.rungs["1"], limit
         )
+        loadable = (each.name for each in named if names.get(each.name) == each.source)
+        result = replace(result, loadable=tuple(loadable))
         earlier = lab.store.get("comparisons", list[Comparison]) or []
         lab.store.put(comparisons=earlier + [result] * (result not in earlier))
     return result
@@ -75,11 +84,8 @@ def sweep(
         out: A run folder to keep the sweep in, whose report then shows it.
     """
     tasks = TaskSet()
-    loaded = [Contestant.of(load(each)) for each in several(programs)]
-    field = field_of(_config(tasks, seed, {"funnel.references": []}), loaded)
-    sources = {
-        each.name: each.source for each in field if each.source in {e.source for e in loaded}
-    }
+    entered = _entered(several(programs))
+    sources = _sources(field_of(_config(tasks, seed, {"funnel.references": []}), entered), entered)
     plan = {"kind": kind, "task": tasks.add(task), "programs": list(sources)}
     sizes = {"batch_sizes": list(batch_sizes), "examples": examples}
     config = _config(tasks, seed, {"sweeps": [plan | sizes], "programs": sources})
@@ -124,11 +130,23 @@ def replay(
     """
     if not 0 <= tolerance < 1:
         raise InputError(f"tolerance must be at least 0 and below 1, not {tolerance}")
-    opened = Run(run)
+    opened = Run(path_of(run))
     with store.reading(opened.folder) as record:
         script = replaying.script(record, rung, program, verdicts_only=verdicts_only)
     with session(opened.config, TaskSet(several(tasks)), store.creating(None), **where) as lab:
         return replaying.replay(lab, script, tolerance)
+
+
+def _entered(programs: Sequence[ProgramLike]) -> list[Contestant]:
+    if not programs:
+        raise InputError("name at least one program")
+    return [Contestant.of(load(each)) for each in programs]
+
+
+def _sources(field: Sequence[Contestant], entered: Sequence[Contestant]) -> dict[str, str]:
+    """By their names in the field, which holds the gate whether or not it was entered."""
+    gate_entered = any((e.name, e.source) == (field[0].name, field[0].source) for e in entered)
+    return {each.name: each.source for each in field[0 if gate_entered else 1 :]}
 
 
 def _config(tasks: TaskSet, seed: int | None, overrides: dict[str, object]) -> Config:
@@ -136,4 +154,4 @@ def _config(tasks: TaskSet, seed: int | None, overrides: dict[str, object]) -> C
 
 
 def _path(folder: Folder | None) -> Path | None:
-    return Path(folder).expanduser() if folder else None
+    return path_of(folder) if folder else None

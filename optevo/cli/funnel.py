@@ -84,6 +84,8 @@ def replay(
         print_table(replay_table(result))
         for change in result.changes:
             print(f"Since the record: {change}.")
+        for conflict in result.conflicts:
+            print(f"Within the record: {conflict}.")
         word = "agrees" if result.agrees else "DISAGREES"
         print(f"The replay {word} with the record, at a tolerance of {result.tolerance:g}.")
     raise typer.Exit(0 if result.agrees else 1)

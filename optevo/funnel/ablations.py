@@ -1,5 +1,6 @@
 """The ways to cut a program shorter that leave it much the same rule."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,6 +11,7 @@ from optevo.dsl.algebra.naming import with_names
 from optevo.dsl.algebra.numeric import Array, Probe, updates
 from optevo.dsl.algebra.probes import realistic_probe
 from optevo.dsl.fingerprint import fingerprint
+from optevo.dsl.measures import state_size
 from optevo.dsl.ops import OPS
 from optevo.dsl.program import LR, WEIGHT_DECAY, Operand, Program, Statement
 from optevo.dsl.prune import prune
@@ -17,38 +19,51 @@ from optevo.dsl.rewrite import single_assignment, tidy
 from optevo.dsl.typecheck import ShapeError, slot_shapes
 
 MIN_SIMILARITY = 0.9
-"""A cut that changes the updates more than this makes another rule, however well that trains."""
+"""Updates that are less like the original's make another rule, however well that trains."""
 
+_SLIGHT = 0.01
 _DEPTH = 4
 
 
 @dataclass(frozen=True)
 class Ablation:
+    """`slight` says that it changes the updates on the probes by less than a hundredth."""
+
     description: str
     program: Program
+    slight: bool = False
 
 
-def ablations(program: Program) -> Iterator[Ablation]:
+def ablations(program: Program, original: Program) -> Iterator[Ablation]:
     """The least disruptive first, and of those the ones that save most."""
     program = single_assignment(prune(program))
-    short, long = realistic_probe(), _long_probe()
-    own, knobs = _direction(program, short), _knobs(program)
-    ranked: dict[str, tuple[tuple[float, int], Ablation]] = {}
-    seen = {fingerprint(program)}
-    for cut in _cuts(program):
-        shorter = tidy(cut)
-        if not _is_typed(shorter) or (key := fingerprint(shorter)) in seen:
-            continue
-        seen.add(key)
-        saved = len(tidy(program).statements) - len(shorter.statements)
-        similarity = float(own @ _direction(shorter, short))
-        if saved > 0 and similarity >= MIN_SIMILARITY and knobs <= _knobs(shorter):
-            ablation = Ablation(_describe(program, cut), shorter)
-            ranked[key] = (-round(similarity, 2), -saved), ablation
-    settled = _direction(program, long)
-    for _, ablation in sorted(ranked.values(), key=lambda pair: pair[0]):
-        if settled @ _direction(ablation.program, long) >= MIN_SIMILARITY:
-            yield ablation
+    usual, faint, long = realistic_probe(), _faint_probe(), _long_probe()
+    own = {probe: _direction(program, probe) for probe in (usual, faint)}
+    first = {probe: _direction(original, probe) for probe in (usual, long)}
+    length, named = len(tidy(program).statements), with_names(program)
+    ranked = []
+    for cut, shorter in _shorter(program, length):
+        direction = _direction(shorter, usual)
+        if first[usual] @ direction >= MIN_SIMILARITY:
+            gaps = own[usual] - direction, own[faint] - _direction(shorter, faint)
+            change = max(float(np.linalg.norm(gap)) for gap in gaps)
+            order = round(2 * math.log10(max(change, 1e-4))), len(shorter.statements)
+            ranked.append((order, Ablation(_describe(program, cut), shorter, change < _SLIGHT)))
+    for _, each in sorted(ranked, key=lambda pair: pair[0]):
+        # Naming moves a factor into the default of `lr`, which needs no cut and no training.
+        renamed = with_names(each.program)
+        if (
+            len(renamed.statements) < len(named.statements)
+            and _knobs(program, named) <= _knobs(each.program, renamed)
+            and first[long] @ _direction(each.program, long) >= MIN_SIMILARITY
+        ):
+            yield each
+
+
+def update_size(program: Program) -> float:
+    """On a fixed sequence of gradients. It may be zero, or not finite."""
+    with np.errstate(all="ignore"):
+        return float(np.linalg.norm(updates(program, _long_probe())))
 
 
 @cache
@@ -57,6 +72,27 @@ def _long_probe() -> Probe:
     once = realistic_probe()
     weights, gradients = (np.tile(rows, (20, 1)) for rows in (once.weights, once.gradients))
     return Probe(once.tensors, weights, gradients, np.ones(len(weights)))
+
+
+@cache
+def _faint_probe() -> Probe:
+    """Vanishing gradients and a last tensor of zeros, for which an epsilon or a guard is there."""
+    once = realistic_probe()
+    weights = once.weights.copy()
+    weights[:, -math.prod(once.tensors[-1]) :] = 0
+    return Probe(once.tensors, weights, once.gradients * 1e-6, once.schedule)
+
+
+def _shorter(program: Program, length: int) -> Iterator[tuple[Program, Program]]:
+    """Each distinct cut that saves a statement and takes no more memory, also in tidy form."""
+    tensors = realistic_probe().tensors
+    state, seen = state_size(program, tensors), {fingerprint(program)}
+    for cut in _cuts(program):
+        tidied = tidy(cut)
+        if len(tidied.statements) < length and _is_typed(tidied):
+            if (key := fingerprint(tidied)) not in seen and state_size(tidied, tensors) <= state:
+                yield cut, tidied
+            seen.add(key)
 
 
 def _cuts(program: Program) -> Iterator[Program]:
@@ -74,16 +110,12 @@ def _cuts(program: Program) -> Iterator[Program]:
             yield replace(program, statements=tuple(statements))
 
 
-def _knobs(program: Program) -> set[str]:
+def _knobs(program: Program, named: Program) -> set[str]:
     """What a user can set. Decay is among them even unnamed, as short runs cannot judge it."""
     live = prune(program)
     names = {name for name in (LR, *dict(live.constants)) if live.reads(name)}
-    named = with_names(live)
-    return names | (
-        {WEIGHT_DECAY}
-        if WEIGHT_DECAY in dict(named.constants) and named.reads(WEIGHT_DECAY)
-        else set()
-    )
+    decays = WEIGHT_DECAY in dict(named.constants) and named.reads(WEIGHT_DECAY)
+    return names | {WEIGHT_DECAY} if decays else names
 
 
 def _direction(program: Program, probe: Probe) -> Array:
@@ -105,8 +137,15 @@ def _is_typed(program: Program) -> bool:
 
 def _describe(program: Program, cut: Program) -> str:
     kept = {each.target for each in prune(cut).statements if each.op != "identity"}
-    gone = [OPS[each.op] for each in program.statements if each.target not in kept]
-    names = [
-        op.symbol or min((op.name, *op.aliases), key=len) for op in gone if op.name != "identity"
-    ]
-    return f"drop {', '.join(names)}"
+    gone = [s for s in program.statements if s.target not in kept and s.op != "identity"]
+    return f"drop {', '.join(_mention(program, each) for each in gone)}"
+
+
+def _mention(program: Program, statement: Statement) -> str:
+    """A function by its name, and an operator with an operand that tells which of many it is."""
+    op = OPS[statement.op]
+    if not op.symbol:
+        return min((op.name, *op.aliases), key=len)
+    numbers = [f"{x:.3g}" for x in statement.operands if not isinstance(x, str)]
+    inputs = [str(x) for x in reversed(statement.operands) if x in program.inputs]
+    return " ".join([op.symbol, *(numbers or inputs)[:1]])

@@ -1,7 +1,7 @@
 """Choosing an optimizer for one task: tune each alike, rank them, and recommend one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
@@ -14,6 +14,9 @@ from optevo.funnel.verdicts import effect
 from optevo.runtime.lab import Lab
 
 _BYTES_PER_NUMBER = 4
+_LEVEL = 0.005
+"""A program whose loss is this much higher is not worth its smaller state."""
+
 _SLACK = 1.001
 """A scalar slot should not put a program over a limit of exactly one number for each weight."""
 
@@ -27,6 +30,7 @@ class Comparison:
         max_state: The memory limit, in numbers for each weight.
         recommended: Of those within the limit that are not shown worse than the best of them, the
             one with the least state.
+        loadable: The names that `optevo.load` takes.
     """
 
     task: str
@@ -35,6 +39,7 @@ class Comparison:
     ranking: list[str]
     max_state: float | None
     recommended: str | None
+    loadable: tuple[str, ...] = ()
 
     @property
     def standings(self) -> list[Standing]:
@@ -66,7 +71,7 @@ def compare(
     lab: Lab,
     config: Config,
     contestants: Sequence[Contestant],
-    entered: Sequence[str],
+    entered: Collection[str],
     rung: Rung,
     limit: tuple[float, bool] | None,
 ) -> Comparison:
@@ -93,7 +98,7 @@ def compare(
 def _is_level(standing: Standing, best: Standing, margin: float) -> bool:
     """Undecided is not enough, as a wide interval would then favour the erratic."""
     against = effect(best.losses, standing.losses, margin)
-    return (against.verdict != "worse" and against.gain > -5 * margin) or standing is best
+    return against.verdict != "worse" and against.gain > -_LEVEL
 
 
 def _fits(standing: Standing, max_state: float | None) -> bool:

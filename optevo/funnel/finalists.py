@@ -1,9 +1,10 @@
 """Chooses a search's finalists from its whole history, by how they do on a larger task."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import fmean, variance
 
 from optevo.configs.schema import Config
 from optevo.dsl.program import Program
@@ -18,7 +19,11 @@ from optevo.runtime.lab import Lab
 from optevo.runtime.store import Store
 
 _PARTING = 0.003
-"""A fall on the larger tasks that is smaller than this may well be chance."""
+"""A fall on the larger tasks that is smaller than this does not matter."""
+
+_NOISE_FACTOR = 3.3
+"""By chance alone, the best of some five equals leads the last by this many standard errors in
+about one search out of twenty."""
 
 
 @dataclass(frozen=True)
@@ -33,19 +38,25 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Selection:
-    """The finalists of a search that had `proposed` children, and what they were chosen on."""
+    """The finalists of a search that had `proposed` children, and what they were chosen on.
+
+    Attributes:
+        noise: The standard error of each gain in `transfers`.
+    """
 
     proposed: int
     tasks: list[str]
     transfers: list[Transfer]
     finalists: list[Contestant]
+    noise: float = 0.0
 
     @property
     def parted_at(self) -> Transfer | None:
         """The champion after which fitness went on rising while the larger tasks got worse."""
         line = [each for each in self.transfers if each.champion]
         peak = max(line, key=lambda each: each.gain, default=None)
-        return peak if peak and peak.gain - line[-1].gain > _PARTING else None
+        least = max(_PARTING, _NOISE_FACTOR * self.noise)
+        return peak if peak and peak.gain - line[-1].gain > least else None
 
 
 def larger_tasks(config: Config) -> tuple[list[str], int]:
@@ -62,20 +73,21 @@ def select(lab: Lab, searched: Store, config: Config) -> Procedure[Selection]:
     latest = _distinct(children.top(searched, 50), config.finalists.count + 1)
     entrants = sorted({each.id: each for each in (*history, *latest)}.values(), key=lambda c: c.id)
 
-    def loss_of(program: Program, task: str) -> Procedure[float]:
+    def on_task(program: Program, task: str) -> Procedure[list[float]]:
         steps = lab.facts[task].steps * stretch
         seeds = Purpose.SELECTION.seeds(config.seed, 3)
         first, *others = [replace(t, steps=steps) for t in lab.trials(program, [task], seeds)]
         tuner = Tuner(program, [first])
         setting = yield from tuner.rate(Setting(0.5, shrink=None), 2)
-        return fmean(result.loss for result in (yield tuner.trials(setting, others)))
+        return [result.loss for result in (yield tuner.trials(setting, others))]
 
-    def losses_of(child: Child) -> Procedure[list[float]]:
-        return (yield [loss_of(_entry(child), task) for task in tasks])
+    def losses_of(child: Child) -> Procedure[list[list[float]]]:
+        return (yield [on_task(_entry(child), task) for task in tasks])
 
     losses = yield [losses_of(child) for child in entrants]
     gains = {
-        c.id: fmean(map(gain, losses[0], own)) for c, own in zip(entrants, losses, strict=True)
+        child.id: fmean(map(gain, map(fmean, losses[0]), map(fmean, own)))
+        for child, own in zip(entrants, losses, strict=True)
     }
     found = sorted((c for c in entrants if c.parent is not None), key=lambda c: -gains[c.id])
     return Selection(
@@ -86,7 +98,17 @@ def select(lab: Lab, searched: Store, config: Config) -> Procedure[Selection]:
             Contestant(f"found-{child.id}", str(_entry(child)), "candidate", child.id)
             for child in _distinct(found, config.finalists.count)
         ],
+        _noise(losses),
     )
+
+
+def _noise(losses: Sequence[Sequence[Sequence[float]]]) -> float:
+    """From losses by entrant, task and seed: how much the gap between the two seeds varies."""
+    gaps = [
+        [gain(first, second) for first, second in task if math.isfinite(first + second)]
+        for task in zip(*losses, strict=True)
+    ]
+    return math.sqrt(sum(variance(each) / 4 for each in gaps if len(each) > 1)) / max(len(gaps), 1)
 
 
 def _entry(child: Child) -> Program:

@@ -14,7 +14,7 @@ from optevo.runtime import settings
 from optevo.runtime.lab import Lab
 from optevo.runtime.progress import duration
 
-_TUNING_RUNS, _BETA_RUNS = 9, 6
+_TUNING_RUNS, _SCAN_RUNS, _BETA_RUNS, _RETUNING_RUNS = 9, 7, 6, 6
 _FLOPS_PER_SECOND = 4e10
 _COMPILE_SECONDS = 7
 
@@ -35,13 +35,19 @@ def run_ladder(
     lab: Lab, config: Config, contestants: list[Contestant], up_to: float
 ) -> FunnelRecord:
     """Trials that the store already holds are not run again, which is how a funnel resumes."""
+    # First, so that a missing or changed task is refused with the stored funnel as it was.
+    lab.prepare(task for _, rung in config.funnel.ladder(up_to) for task in rung.tasks)
     record = _opened(lab, FunnelRecord(config.model_dump(), contestants, up_to))
     ladder = config.funnel.ladder(record.up_to)
     lab.prepare(task for _, rung in ladder for task in rung.tasks)
-    if ahead := [rung for _, rung in ladder[len(record.rungs) :]]:
-        seconds = sum(_expected_seconds(lab, rung, _left(record)) for rung in ahead)
-        lab.progress.say(f"funnel to {ladder[-1][0]:,}x: expect up to about {duration(seconds)}")
-    for scale, rung in ladder[len(record.rungs) :]:
+    if ahead := ladder[len(record.rungs) :]:
+        seconds = sum(
+            _expected_seconds(lab, rung, _left(record), is_lowest=scale == ladder[0][0])
+            for scale, rung in ahead
+        )
+        estimate = duration(seconds) + ", and then the sweeps" * bool(config.sweeps)
+        lab.progress.say(f"funnel to {ladder[-1][0]:,}x: expect up to about {estimate}")
+    for scale, rung in ahead:
         below = record.rungs[-1] if record.rungs else None
         contest = Contest(config, lab.facts, scale, rung, below, test=scale == ladder[-1][0])
         record.rungs.append(lab.run(contest.run(_left(record)), stage_of(scale)))
@@ -76,6 +82,9 @@ def _opened(lab: Lab, new: FunnelRecord) -> FunnelRecord:
     elif old and old.rungs:
         names = (f"funnel {number}" for number in count(1))
         aside = {next(name for name in names if not lab.store.get(name, dict)): old}
+        lab.progress.say(
+            "this funnel takes the place of the run's earlier one, whose results stay stored"
+        )
     lab.store.put(funnel=new, **aside)
     return new
 
@@ -91,11 +100,14 @@ def _advances(contestant: Contestant, rung: RungRecord) -> bool:
     return contestant.role != "candidate" or bool(standing and standing.effect.verdict == "better")
 
 
-def _expected_seconds(lab: Lab, rung: Rung, contestants: Sequence[Contestant]) -> float:
+def _expected_seconds(
+    lab: Lab, rung: Rung, contestants: Sequence[Contestant], *, is_lowest: bool
+) -> float:
     """On CPU cores, if every contestant gets this far."""
     effort = sum(slowdown(each.program()) for each in contestants)
-    runs = effort * (_TUNING_RUNS * rung.tuning_seeds + rung.seeds) + _BETA_RUNS * rung.tuning_seeds
-    runs += (6 * rung.tuning_seeds + rung.seeds) * (2 * rung.longest - 1.5)
+    grid = _TUNING_RUNS + _SCAN_RUNS * is_lowest
+    runs = effort * (grid * rung.tuning_seeds + rung.seeds) + _BETA_RUNS * rung.tuning_seeds
+    runs += (_RETUNING_RUNS * rung.tuning_seeds + rung.seeds) * (2 * rung.longest - 1.5)
     one_of_each = sum(
         TASKS[task].seconds if task in TASKS else lab.facts[task].flops / _FLOPS_PER_SECOND
         for task in rung.tasks

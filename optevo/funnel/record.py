@@ -133,9 +133,11 @@ class FunnelRecord:
     def ranking(self) -> list[Contestant]:
         """The candidates that have run: by the highest rung that they won, then by their gain."""
 
-        def merit(contestant: Contestant) -> tuple[int, float]:
-            found = [s for rung in self.rungs if (s := rung.standing(contestant.name))]
-            return sum(each.effect.verdict == "better" for each in found), found[-1].effect.gain
+        def merit(contestant: Contestant) -> tuple[int, bool, float]:
+            found = [s.effect for rung in self.rungs if (s := rung.standing(contestant.name))]
+            won = sum(each.verdict == "better" for each in found)
+            # One that diverged on a seed is `worse`, even where its mean gain is the highest.
+            return won, found[-1].verdict != "worse", found[-1].gain
 
         ran = [
             each for each in self.contestants if each.role == "candidate" and self.last(each.name)

@@ -1,14 +1,16 @@
 """Trains a run's recorded trials again, and compares. It only ever reads the record."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from math import isclose
 from statistics import fmean
 from typing import Any
 
 from optevo.errors import InputError
 from optevo.funnel.ladder import stage_of
-from optevo.funnel.record import FunnelRecord
-from optevo.funnel.verdicts import gain
+from optevo.funnel.record import FunnelRecord, RungRecord, Standing
+from optevo.funnel.verdicts import effect, gain
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.result import Result
 from optevo.proxy_tasks.trial import Procedure, Trial
@@ -46,10 +48,12 @@ class Replay:
     changes: list[str]
     """Libraries, data and tasks that are not what they were."""
     agreements: list[Agreement]
+    conflicts: tuple[str, ...] = ()
+    """Recorded verdicts that do not follow from the recorded losses."""
 
     @property
     def agrees(self) -> bool:
-        return all(each.difference <= self.tolerance for each in self.agreements)
+        return not self.conflicts and all(a.difference <= self.tolerance for a in self.agreements)
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class Script:
     runs: dict[tuple[str, str, str, str], list[tuple[Trial, Result]]]
     tasks: dict[str, TaskFacts]
     versions: dict[str, str]
+    conflicts: tuple[str, ...]
 
 
 def script(store: Store, rung: int | None, program: str | None, *, verdicts_only: bool) -> Script:
@@ -72,14 +77,35 @@ def script(store: Store, rung: int | None, program: str | None, *, verdicts_only
                 again = showing.trials(standing.name, each.seeds)
                 runs[key] = list(zip(again, showing.results, strict=False))
     covered = {(trials.key_of(t), r.loss) for pairs in runs.values() for t, r in pairs}
-    for stage, trial, result in () if verdicts_only else trials.recorded(store):
+    for part, trial, result in () if verdicts_only else trials.recorded(store):
         if (trials.key_of(trial), result.loss) not in covered:
-            runs[stage, trial.program.name, trial.task, "other"].append((trial, result))
+            runs[part, trial.program.name, trial.task, "other"].append((trial, result))
     if not runs:
         raise InputError(f"{store.folder} has no recorded training runs to replay")
-    chosen = _narrowed(_narrowed(runs, 0, "stage", rung and stage_of(rung)), 1, "program", program)
+    stage = None if rung is None else stage_of(rung)
+    chosen = _narrowed(_narrowed(runs, 0, "stage", stage), 1, "program", program)
     versions = (funnel and funnel.versions) or store.get("versions", dict[str, str]) or {}
-    return Script(chosen, store.get("tasks", dict[str, TaskFacts]) or {}, versions)
+    conflicts = tuple(_conflicts(funnel, {key[:2] for key in chosen})) if funnel else ()
+    return Script(chosen, store.get("tasks", dict[str, TaskFacts]) or {}, versions, conflicts)
+
+
+def _conflicts(funnel: FunnelRecord, replayed: set[tuple[str, str]]) -> Iterator[str]:
+    margin = funnel.config["funnel"]["margin"]
+    for rung in funnel.rungs:
+        stage = stage_of(rung.scale)
+        for each in rung.standings:
+            if (stage, each.name) in replayed and not _follows(rung, each, margin):
+                yield f"the verdict on {each.name} at {stage} does not follow from its losses"
+
+
+def _follows(rung: RungRecord, standing: Standing, margin: float) -> bool:
+    losses = rung.standings[0].losses, standing.losses
+    if any([*map(len, each)] != [len(rung.seeds)] * len(rung.tasks) for each in losses):
+        return False
+    found, stated = effect(*losses, margin), standing.effect
+    figures = (found.gain, stated.gain), (found.low, stated.low), (found.high, stated.high)
+    close = all(isclose(a or 0, b or 0, abs_tol=1e-9) for a, b in figures)
+    return close and found.verdict == stated.verdict
 
 
 def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
@@ -106,9 +132,9 @@ def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
         return Agreement(*key, len(wanted), *means, max(abs(gain(a, b)) for a, b in pairs))
 
     def everything() -> Procedure[list[Agreement]]:
-        return (yield [again(key) for key in script.runs])
+        return (yield [again(key) for key, runs in script.runs.items() if runs])
 
-    return Replay(tolerance, changed, lab.run(everything(), "replay"))
+    return Replay(tolerance, changed, lab.run(everything(), "replay"), script.conflicts)
 
 
 def _narrowed(runs: dict[Any, Any], field: int, kind: str, wanted: Any) -> dict[Any, Any]:

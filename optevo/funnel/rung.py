@@ -94,13 +94,14 @@ class Contest:
         return Tuner(program, [Trial(program, task, seed, steps) for seed in seeds])
 
     def _carried(self, contestant: Contestant, task: str) -> Setting:
-        """From the task of the same family on the rung below, or else from all of that rung."""
+        """From the same task on the rung below, or else its family, or else all of that rung."""
         standing = self.below and self.below.standing(contestant.name)
         if not standing:
             fixed_decay = contestant.role == "candidate" and not self.config.funnel.tune_decay
             return Setting(shrink=None if fixed_decay else 0.0)
         kin = [each for each in standing.showings if _family(each.task) == _family(task)]
-        return Setting.middle([each.setting for each in kin or standing.showings])
+        same = [each for each in kin if each.task == task]
+        return Setting.middle([each.setting for each in same or kin or standing.showings])
 
     def _standing(self, name: str, own: list[Showing], gate: list[Showing]) -> Standing:
         losses = [[showing.losses for showing in each] for each in (gate, own)]
@@ -118,8 +119,9 @@ class Contest:
     def _measured_scale(self, task: str) -> float:
         if task in TASKS:
             return TASKS[task].scale * self.rung.stretch
-        lowest = self.config.funnel.ladder()[0][1].tasks[0]
-        proxy = self.facts.get(lowest, self.facts[task])
+        # A user's tasks keep their places from rung to rung.
+        lowest = self.config.funnel.ladder()[0][1].tasks
+        proxy = self.facts[lowest[min(self.rung.tasks.index(task), len(lowest) - 1)]]
         return self.facts[task].flops / max(proxy.flops, 1) * self.rung.stretch
 
 

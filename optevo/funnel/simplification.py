@@ -1,20 +1,32 @@
 """Simplifies by algebra, and then by dropping and rounding what training shows not to matter."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from statistics import geometric_mean
+from typing import TYPE_CHECKING, NamedTuple
 
-from optevo.dsl.program import Program
-from optevo.dsl.rewrite import scaled
+from optevo.dsl.library import built_in
+from optevo.dsl.program import WEIGHT_DECAY, Program
+from optevo.dsl.rewrite import scaled, with_weight_decay
 from optevo.funnel.verdicts import Effect, effect
 from optevo.proxy_tasks.trial import Procedure, Purpose
 from optevo.proxy_tasks.tuning import Setting, Tuner, rounded
 from optevo.runtime.lab import Lab
 
-TOLERANCE = 0.005
-"""The most by which the mean loss may end above the original's, all steps together."""
+if TYPE_CHECKING:
+    from optevo.dsl.algebra.relatives import Relative
+    from optevo.funnel.ablations import Ablation
 
-_SEEDS = 6
-_MAX_TRIES = 40
+TOLERANCE = 0.005
+"""The most by which the mean loss may end above the original's, all steps together.
+
+It is doubled for a step that leaves the updates all but as they were.
+"""
+
+_SEEDS, _TUNING_SEEDS = 6, 2
+_MAX_STEPS = 40
 _ALGEBRA_SECONDS = 20
 """Far more than it takes, so that the result does not depend on how busy the machine is."""
 
@@ -50,16 +62,18 @@ def simplify(
 
     current = _exact(program)
     steps = _first_steps(program, current)
-    judge = _Judge(lab, tasks, seed, steps)
-    if (yield from judge.calibrate(current)):
-        while shorter := (yield from judge.first_harmless(_untried(current, steps))):
-            current = _exact(shorter)
-        current = with_names(current)
-        current = (yield from judge.first_harmless(_roundings(current, program))) or current
-        current = judge.rescaled(current)
-    else:
-        steps.append(Step("keep the rest, as it diverges at every rate", len(current.statements)))
+    judge = _Judge(lab, tasks, seed, current, steps)
+    while not _is_known(current) and (
+        shorter := (yield from judge.first_harmless(_untried(current, judge.original, steps)))
+    ):
+        current = _exact(shorter)
+    if len(steps) >= _MAX_STEPS:
+        steps.append(Step("keep the rest, as the tries are used up", len(current.statements)))
     current = with_names(current)
+    current = (yield from judge.first_harmless(_roundings(current, program))) or current
+    if judge.diverges:
+        steps.append(Step("keep the rest, as it diverges in training", len(current.statements)))
+    current = with_names(judge.rescaled(current))
     steps.append(Step("name the constants and slots", len(current.statements)))
     return _result(current, steps)
 
@@ -71,10 +85,15 @@ def _exact(program: Program) -> Program:
     return replace(simplify_exact(program, _ALGEBRA_SECONDS), name=program.name)
 
 
-def _result(program: Program, steps: list[Step]) -> Simplification:
+@lru_cache(maxsize=8)
+def _relative(program: Program) -> "Relative":
     from optevo.dsl.algebra.relatives import relative
 
-    return Simplification(str(program), steps, relative(program).description)
+    return relative(program)
+
+
+def _result(program: Program, steps: list[Step]) -> Simplification:
+    return Simplification(str(program), steps, _relative(program).description)
 
 
 def _first_steps(given: Program, simple: Program) -> list[Step]:
@@ -84,79 +103,140 @@ def _first_steps(given: Program, simple: Program) -> list[Step]:
     ]
 
 
+class _Trained(NamedTuple):
+    setting: Setting
+    losses: list[float]
+
+
 @dataclass
 class _Judge:
-    """Compares variants with the original on paired seeds, each at its own best rate."""
+    """Compares variants with the original on paired seeds, each at its own best rate.
+
+    Attributes:
+        baseline: The original on each task, once a variant has needed it.
+        latest: Likewise the variant last accepted.
+    """
 
     lab: Lab
     tasks: Sequence[str]
     seed: int
+    original: Program
     steps: list[Step]
-    original: list[tuple[Setting, list[float]]] = field(default_factory=list)
-    drift: float = 1.0
-    """By how much the best rate of the variant last accepted is above the original's."""
+    baseline: list[_Trained] = field(default_factory=list)
+    latest: list[_Trained] = field(default_factory=list)
 
-    def calibrate(self, program: Program) -> Procedure[bool]:
-        start = Setting(shrink=None)
-        self.original = yield [self._train(program, task, start, wide=True) for task in self.tasks]
-        return all(max(losses) < float("inf") for _, losses in self.original)
+    @property
+    def diverges(self) -> bool:
+        return any(math.inf in each.losses for each in self.baseline)
 
-    def first_harmless(self, variants: Iterable[tuple[str, Program]]) -> Procedure[Program | None]:
-        for description, variant in variants:
-            if len(self.steps) > _MAX_TRIES:
+    def first_harmless(self, variants: Iterable["Ablation"]) -> Procedure[Program | None]:
+        for variant in variants:
+            if not self.baseline:
+                self.baseline = self.latest = yield list(map(self._calibrate, self.tasks))
+            if self.diverges:
                 break
-            found, drift = yield from self._measure(variant)
-            harmless = found.verdict != "worse" and found.gain > -TOLERANCE
-            self.steps.append(Step(description, len(variant.statements), found, harmless))
+            results = yield from self._measure(variant)
+            harmless, length = self._is_harmless(variant, results), len(variant.program.statements)
+            self.steps.append(Step(variant.description, length, self._effect(results), harmless))
             if harmless:
-                self.drift = drift
-                return variant
+                self.latest = results
+                return variant.program
         return None
 
     def rescaled(self, program: Program) -> Program:
         """As far from its best rate as the original was. A factor of 2 is within the noise."""
-        return program if 0.5 <= self.drift <= 2 else scaled(program, rounded(self.drift, 2))
+        pairs = zip(self.latest, self.baseline, strict=True)
+        drift = geometric_mean([a.setting.scale / b.setting.scale for a, b in pairs] or [1])
+        program = program if 0.49 < drift < 2.01 else scaled(program, rounded(drift, 2))
+        return program.with_constants(lr=rounded(program.lr))
 
-    def _measure(self, variant: Program) -> Procedure[tuple[Effect, float]]:
+    def _measure(self, variant: "Ablation") -> Procedure[list[_Trained]]:
+        if variant.slight:  # Tuning again would cost more, and add its own noise.
+            starts = [each.setting for each in self.latest]
+            results = yield from self._on_tasks(variant.program, starts, retune=False)
+            if self._is_harmless(variant, results):
+                return results
+        offset = _offset(self.original, variant.program)
+        starts = [replace(e.setting, scale=e.setting.scale * offset) for e in self.baseline]
+        return (yield from self._on_tasks(variant.program, starts, retune=True))
+
+    def _is_harmless(self, variant: "Ablation", results: Sequence[_Trained]) -> bool:
+        found = self._effect(results)
+        # Training is chaotic, so even the slightest change draws the noise afresh.
+        return found.verdict != "worse" and found.gain > -TOLERANCE * (1 + variant.slight)
+
+    def _effect(self, results: Sequence[_Trained]) -> Effect:
+        before = [each.losses for each in self.baseline[: len(results)]]
+        return effect(before, [each.losses for each in results], TOLERANCE / 2)
+
+    def _on_tasks(
+        self, program: Program, starts: Sequence[Setting], *, retune: bool
+    ) -> Procedure[list[_Trained]]:
         """The cheapest task goes first, and spares the others where it shows plain harm."""
-        starts = [setting for setting, _ in self.original]
-        runs = [self._train(variant, *pair) for pair in zip(self.tasks, starts, strict=True)]
-        results = yield runs[:1]
+        pairs = zip(self.tasks, starts, strict=True)
+        runs = [self._train(self._tuner(program, task), at, retune=retune) for task, at in pairs]
+        results: list[_Trained] = yield runs[:1]
         if self._effect(results).gain > -6 * TOLERANCE:
             results += yield runs[1:]
-        found = Setting.middle([setting for setting, _ in results])
-        return self._effect(results), found.scale / Setting.middle(starts[: len(results)]).scale
+        return results
 
-    def _effect(self, results: Sequence[tuple[Setting, list[float]]]) -> Effect:
-        before = [losses for _, losses in self.original[: len(results)]]
-        return effect(before, [losses for _, losses in results], TOLERANCE / 2)
+    def _calibrate(self, task: str) -> Procedure[_Trained]:
+        tuner = self._tuner(self.original, task)
+        start = yield from tuner.scan(Setting(shrink=None))
+        return (yield from self._train(tuner, start, retune=True))
 
-    def _train(
-        self, program: Program, task: str, setting: Setting, *, wide: bool = False
-    ) -> Procedure[tuple[Setting, list[float]]]:
-        trials = self.lab.trials(program, [task], Purpose.SIMPLIFYING.seeds(self.seed, _SEEDS + 2))
-        tuner = Tuner(program, trials[:2])
-        if wide:
-            setting = yield from tuner.rate(setting, 4, reach=3)
-        setting = yield from tuner.rate(setting, 2)
-        return setting, [result.loss for result in (yield tuner.trials(setting, trials[2:]))]
+    def _tuner(self, program: Program, task: str) -> Tuner:
+        seeds = Purpose.SIMPLIFYING.seeds(self.seed, _TUNING_SEEDS)
+        return Tuner(program, self.lab.trials(program, [task], seeds))
+
+    def _train(self, tuner: Tuner, start: Setting, *, retune: bool) -> Procedure[_Trained]:
+        setting = (yield from tuner.rate(start, 2)) if retune else start
+        seeds = Purpose.SIMPLIFYING.seeds(self.seed, _TUNING_SEEDS + _SEEDS)[_TUNING_SEEDS:]
+        results = yield tuner.trials(setting, [replace(tuner.like[0], seed=s) for s in seeds])
+        return _Trained(setting, [result.loss for result in results])
 
 
-def _untried(program: Program, steps: Sequence[Step]) -> Iterator[tuple[str, Program]]:
+def _is_known(program: Program) -> bool:
+    """Whether it is a built-in, and no longer than that: a name tells more than a cut would."""
+    from optevo.dsl.algebra.naming import with_names
+
+    found = _relative(program)
+    if not (found.identical and found.name):
+        return False
+    known = built_in(found.name)
+    known = with_weight_decay(known) if WEIGHT_DECAY in found.constants else known
+    return len(with_names(program).statements) <= len(known.statements)
+
+
+def _offset(original: Program, variant: Program) -> float:
+    """The power of 2 that restores the size of the updates, so that tuning starts near its end."""
+    from optevo.funnel.ablations import update_size
+
+    sizes = update_size(original), update_size(variant)
+    if not all(1e-30 < size < 1e30 for size in sizes):
+        return 1.0
+    return 2.0 ** round(math.log2(sizes[0] / sizes[1]))
+
+
+def _untried(program: Program, original: Program, steps: Sequence[Step]) -> Iterator["Ablation"]:
     """A cut that has failed is not tried again after each other one that succeeds."""
     from optevo.funnel.ablations import ablations
 
     last = max(index for index, step in enumerate(steps) if step.kept)
     failed = [step.description for step in steps[:last] if not step.kept]
-    for each in ablations(program):
+    for each in ablations(program, original):
+        if len(steps) >= _MAX_STEPS:
+            return
         if each.description in failed:
             failed.remove(each.description)
         else:
-            yield each.description, each.program
+            yield each
 
 
-def _roundings(named: Program, given: Program) -> list[tuple[str, Program]]:
+def _roundings(named: Program, given: Program) -> list["Ablation"]:
     """Of the constants that had no name. A number near 1 is rounded in its distance from 1."""
+    from optevo.funnel.ablations import Ablation
+
     free = {name: value for name, value in named.constants if name not in dict(given.constants)}
     variants = {}
     for digits in (1, 2, 3):
@@ -166,4 +246,4 @@ def _roundings(named: Program, given: Program) -> list[tuple[str, Program]]:
         }
         if changed := [f"{name} to {x:g}" for name, x in values.items() if x != free[name]]:
             variants[f"round {', '.join(changed)}"] = named.with_constants(**values)
-    return list(variants.items())
+    return [Ablation(*pair) for pair in variants.items()]

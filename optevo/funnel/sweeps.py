@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from optevo.configs.schema import Config, Sweep
-from optevo.dsl.program import WEIGHT_DECAY, Program
+from optevo.dsl.program import Program
 from optevo.dsl.rewrite import SCALE
 from optevo.errors import InputError
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.trial import Procedure, Purpose, Trial
-from optevo.proxy_tasks.tuning import FIRST_SHRINK, Setting, Tuner
+from optevo.proxy_tasks.tuning import FIRST_SHRINK, Setting, Tuner, rounded
 from optevo.runtime import settings
 from optevo.runtime.lab import Lab
 
@@ -20,7 +20,13 @@ _DECAYS = [0.0, *(4.0**n for n in range(-2, 3))]
 
 @dataclass(frozen=True)
 class Point:
-    """One program at one setting. `cell` is its column and row in a sensitivity map."""
+    """One program at one setting.
+
+    Attributes:
+        lr: The peak rate, times any factor that tuning put on the update.
+        weight_decay: For each unit of that `lr`.
+        cell: The places of its rate and of its decay in a sensitivity map.
+    """
 
     program: str
     batch_size: int
@@ -107,6 +113,6 @@ class _Study:
         trials = tuner.trials(setting, like)
         losses = [result.loss for result in (yield trials)]
         program, size = trials[0].program, trials[0].batch_size or self.facts.batch_size
-        constants = dict(program.constants)
-        lr = program.lr * constants.get(SCALE, 1.0)
-        return Point(program.name, size, trials[0].steps, lr, constants[WEIGHT_DECAY], losses)
+        lr, steps = program.lr * dict(program.constants).get(SCALE, 1.0), trials[0].steps
+        decay = rounded((setting.shrink or 0.0) / (lr * steps))
+        return Point(program.name, size, steps, rounded(lr), decay, losses)

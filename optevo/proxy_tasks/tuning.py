@@ -44,9 +44,10 @@ class Setting:
 
     def applied(self, program: Program, steps: int) -> Program:
         """The program with this setting baked in, rounded to three digits."""
-        program = scaled(program.with_constants(**self.constants), self.scale)
+        # No factor would move a default rate of 0.
+        program = scaled(program.with_constants(lr=program.lr or 1.0, **self.constants), self.scale)
         program = program.with_constants(lr=rounded(program.lr))
-        if self.shrink is None or not program.lr:
+        if self.shrink is None:
             return program
         decaying = with_weight_decay(program)
         # A program's own decay lies inside the factor on its update, and an added one outside.
@@ -88,10 +89,8 @@ class Tuner:
         best = yield from self._line(point, range(-3, 2), WIDENINGS + 2, below=3)
         return (yield from self.rate(best, 4))
 
-    def rate(
-        self, start: Setting, factor: float, *, reach: int = 1, widenings: int = WIDENINGS
-    ) -> Procedure[Setting]:
-        return self._line(partial(_rescaled, start, factor), range(-reach, reach + 1), widenings)
+    def rate(self, start: Setting, factor: float, widenings: int = WIDENINGS) -> Procedure[Setting]:
+        return self._line(partial(_rescaled, start, factor), range(-1, 2), widenings)
 
     def decay(self, start: Setting) -> Procedure[Setting]:
         if start.shrink is None:

@@ -5,9 +5,11 @@ from typing import Any
 
 from optevo.dsl.measures import constant_count
 from optevo.dsl.parser import parse
+from optevo.dsl.rewrite import SCALE
 from optevo.funnel.comparison import Comparison
 from optevo.funnel.finalists import Selection
-from optevo.funnel.record import Contestant, FunnelRecord
+from optevo.funnel.record import Contestant, FunnelRecord, RungRecord, Standing
+from optevo.funnel.verdicts import effect
 from optevo.report.tables import settings_of, settings_text
 
 
@@ -16,37 +18,53 @@ def verdict_line(funnel: FunnelRecord) -> str:
         return "No rung of the funnel has finished yet."
     if not (ranking := funnel.ranking()):
         return _references_line(funnel)
-    best = ranking[0]
-    standings = [(r, s) for r in funnel.rungs if (s := r.standing(best.name))]
+    standings = [(r, s) for r in funnel.rungs if (s := r.standing(ranking[0].name))]
+    return _candidate_line(standings) + _rival_line(funnel, *standings[-1])
+
+
+def _candidate_line(standings: list[tuple[RungRecord, Standing]]) -> str:
     won = [(rung, each) for rung, each in standings if each.effect.verdict == "better"]
     rung, last = standings[-1]
-    figures = f"gain {last.effect}, speed-up {last.speedup}"
+    figures = f"gain {last.effect}" + f", speed-up {last.speedup}" * bool(last.speedup)
     if last.effect.verdict == "better":
         return (
-            f"{best.name} beats tuned AdamW on every rung up to {rung.scale:,}x: {figures}, "
+            f"{last.name} beats tuned AdamW on every rung up to {rung.scale:,}x: {figures}, "
             f"at {last.time:.2f}x its time for a step."
         )
     state = f"{last.effect.verdict} at {rung.scale:,}x" + " on one seed" * (len(rung.seeds) == 1)
     if won:
         return (
-            f"{best.name} beats tuned AdamW up to {won[-1][0].scale:,}x, and is {state}: {figures}."
+            f"{last.name} beats tuned AdamW up to {won[-1][0].scale:,}x, and is {state}: {figures}."
         )
-    return f"Nothing beat tuned AdamW. The closest, {best.name}, is {state}: {figures}."
+    return f"No candidate beat tuned AdamW. The closest, {last.name}, is {state}: {figures}."
+
+
+def _rival_line(funnel: FunnelRecord, rung: RungRecord, own: Standing) -> str:
+    """Beating AdamW is small news where a known rule beats both."""
+    references = {each.name for each in funnel.contestants if each.role == "reference"}
+    margin = funnel.config["funnel"]["margin"]
+    ahead = [
+        each.name
+        for each in rung.standings
+        if each.name in references
+        and each.effect.verdict == "better" == effect(own.losses, each.losses, margin).verdict
+    ]
+    return f" Better than both there: {', '.join(ahead)}." * bool(ahead)
 
 
 def _references_line(funnel: FunnelRecord) -> str:
     rung = funnel.rungs[-1]
     verdicts = ", ".join(f"{each.name} is {each.effect.verdict}" for each in rung.standings[1:])
-    return (
-        f"There was no candidate. Against tuned AdamW at {rung.scale:,}x: {verdicts or 'nothing'}."
-    )
+    if not verdicts:
+        return "Only AdamW itself ran."
+    return f"Only references ran. Against tuned AdamW at {rung.scale:,}x: {verdicts}."
 
 
 def overfitting_line(selection: Selection) -> str:
     tasks = " and ".join(selection.tasks)
     if peak := selection.parted_at:
         return f"After program {peak.child}, proxy fitness went on rising but {tasks} got worse."
-    return f"Proxy fitness and the score on {tasks} did not part ways."
+    return f"Proxy fitness and the score on {tasks} did not part ways by more than chance."
 
 
 def funnel_json(funnel: FunnelRecord) -> dict[str, Any]:
@@ -74,8 +92,11 @@ def _program_json(funnel: FunnelRecord, contestant: Contestant) -> dict[str, Any
                 showing.task: {
                     "losses": showing.losses,
                     "metric": showing.mean("metric"),
-                    "test_loss": showing.mean("test_loss"),
-                    "test_metric": showing.mean("test_metric"),
+                    # A rung that was the last until the funnel was extended has these too.
+                    "test_loss": showing.mean("test_loss") if rung is funnel.rungs[-1] else None,
+                    "test_metric": showing.mean("test_metric")
+                    if rung is funnel.rungs[-1]
+                    else None,
                     "speedup": showing.speedup and asdict(showing.speedup),
                     "settings": settings_of(showing),
                 }
@@ -95,11 +116,20 @@ def _program_json(funnel: FunnelRecord, contestant: Contestant) -> dict[str, Any
 
 
 def recommendation_line(comparison: Comparison) -> str:
-    choice = comparison.rung.standing(comparison.recommended or "")
-    if not choice:
+    if not (call := _recommended_call(comparison)):
         return "No recommendation: none of the programs both fits the memory limit and trains."
-    settings = settings_text(choice.showings[0])
-    return f"Recommended: optevo.optimizer({choice.name!r}, {settings}), on the task's schedule"
+    peak = "where learning_rate is the peak of the task's schedule"
+    return f"Recommended is {comparison.recommended}, {peak}: {call}"
+
+
+def _recommended_call(comparison: Comparison) -> str | None:
+    """Python that can be pasted. A factor that tuning put on the update is in no user's file."""
+    if not (choice := comparison.rung.standing(comparison.recommended or "")):
+        return None
+    showing = choice.showings[0]
+    by_name = choice.name in comparison.loadable and SCALE not in settings_of(showing)
+    program = repr(choice.name) if by_name else f"optevo.parse({showing.source!r})"
+    return f"optevo.optimizer({program}, {settings_text(showing)})"
 
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:
@@ -118,4 +148,5 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
         for standing in comparison.standings
         for showing in standing.showings
     ]
-    return {"task": comparison.task, "recommended": comparison.recommended, "programs": programs}
+    choice = {"recommended": comparison.recommended, "call": _recommended_call(comparison)}
+    return {"task": comparison.task, **choice, "programs": programs}

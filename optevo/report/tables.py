@@ -83,14 +83,18 @@ def rung_table(rung: RungRecord) -> Table:
         for index, standing in enumerate(rung.standings)
     ]
     scales = ", ".join(f"{task} {scale:,.1f}x" for task, scale in rung.tasks.items())
-    seeds = f"{len(rung.seeds)} fresh seeds" if len(rung.seeds) > 1 else "one seed, so no interval"
     tuning = "each tuned" if rung.tuned else "settings carried up from the rung below"
     return Table(
         f"Rung {rung.scale:,}x",
         header,
         rows,
-        f"Validation loss; {tuning}; {seeds}. Measured scale: {scales}.",
+        f"Validation loss; {tuning}; {_seeds(rung)}. Time is a step's over AdamW's, and state is "
+        f"in numbers for each weight. Measured scale: {scales}.",
     )
+
+
+def _seeds(rung: RungRecord) -> str:
+    return f"{len(rung.seeds)} fresh seeds" if len(rung.seeds) > 1 else "one seed, so no interval"
 
 
 def final_table(rung: RungRecord) -> Table:
@@ -111,12 +115,20 @@ def final_table(rung: RungRecord) -> Table:
 
 
 def comparison_table(comparison: Comparison) -> Table:
-    header = "program", "loss", "gain over AdamW", "state", "constants", "step", "tuned settings"
+    header = (
+        "program",
+        "loss",
+        "gain [95% interval]",
+        "state",
+        "constants",
+        "step",
+        "tuned settings",
+    )
     rows = [
         (
             standing.name + " (over the limit)" * (not comparison.fits(standing)),
             number(showing.loss),
-            str(standing.effect),
+            "gate" if standing is comparison.rung.standings[0] else str(standing.effect),
             f"{standing.state:.2f}x",
             str(constant_count(parse(showing.source))),
             f"{showing.step_seconds * 1e3:.3f} ms",
@@ -125,7 +137,7 @@ def comparison_table(comparison: Comparison) -> Table:
         for standing in comparison.standings
         for showing in standing.showings
     ]
-    note = f"Validation loss on {len(comparison.rung.seeds)} fresh seeds, with 95% intervals."
+    note = f"Validation loss; {_seeds(comparison.rung)}. Only AdamW's betas are tuned."
     return Table(f"Tuned on {comparison.task}", header, rows, note)
 
 
@@ -146,7 +158,7 @@ def _sensitivity_table(task: str, name: str, points: Sequence[Point]) -> Table:
     header = "lr \\ decay", *(f"{point.weight_decay:g}" for point in grid[len(grid) // 2])
     rows = [(f"{row[0].lr:g}", *(number(fmean(point.losses)) for point in row)) for row in grid]
     losses = [fmean(point.losses) for point in points]
-    near = sum(loss <= min(losses) + 0.05 * abs(min(losses)) for loss in losses)
+    near = sum(loss - min(losses) <= 0.05 * abs(min(losses)) for loss in filter(isfinite, losses))
     note = f"{near} of {len(losses)} settings are within 5% of the lowest validation loss."
     return Table(f"Sensitivity of {name} on {task}", header, rows, note)
 

@@ -1,0 +1,87 @@
+"""Training on a formula, so that a funnel's right result is known and takes no time to reach."""
+
+import math
+from random import Random
+
+from optevo.dsl.parser import parse
+from optevo.dsl.rewrite import SCALE
+from optevo.proxy_tasks.catalog import TASKS
+from optevo.proxy_tasks.facts import TaskFacts
+from optevo.proxy_tasks.result import Result
+from optevo.proxy_tasks.trial import Trial
+from optevo.runtime.progress import Progress
+
+BEST_RATE = 4e-3
+EXAMPLES = 100
+CONFIG = {"extends": "smoke", "funnel": {"rungs": {"1": {"tuning_seeds": 1, "longest": 4}}}}
+
+
+def drive(procedure, train):
+    """Run a procedure with a function from a trial to its result."""
+    results = None
+    try:
+        while True:
+            wanted = procedure.send(results)
+            results = [train(e) if isinstance(e, Trial) else drive(e, train) for e in wanted]
+    except StopIteration as stop:
+        return stop.value
+
+
+def rate_of(trial):
+    return trial.program.lr * dict(trial.program.constants).get(SCALE, 1)
+
+
+def shrink_of(trial):
+    return dict(trial.program.constants).get("weight_decay", 0) * trial.program.lr * trial.steps
+
+
+def rival(name, speed, until=1e9):
+    """A program that learns `speed` times as fast as AdamW, and at half its pace past `until`."""
+    text = f"def train(w, g, m, lr=1e-3, *, speed={speed}, until={until}):\n"
+    return parse(f"{text}    m = interp(g, m, 0.9)\n    return m * speed / until * lr, m", name)
+
+
+def loss_of(trial):
+    constants = dict(trial.program.constants)
+    speed = constants.get("speed", 1) if trial.steps <= constants.get("until", 1e9) else 0.5
+    if constants.get("b2") == 0.99 and len(trial.program.slots) == 1:  # Lion.
+        speed = 0.7
+    off = math.log2(rate_of(trial) / BEST_RATE)
+    if off > 6 or not speed:
+        return math.inf
+    luck = Random(f"{trial.task} {trial.seed}").gauss(0, 0.02)
+    luck += Random(f"{trial.task} {trial.seed} {speed}").gauss(0, 0.001)
+    untuned = 0.02 * off**2 + 0.01 * abs(shrink_of(trial) - 0.3)
+    return (trial.steps * speed) ** -0.1 * (1 + untuned + luck)
+
+
+class World(Progress):
+    """Stands in for a worker's jobs, and keeps `events`: the lines said and the trials run."""
+
+    def __init__(self):
+        self.events, self.data, self.stop_after, self.loss_of = [], "data", math.inf, loss_of
+
+    @property
+    def trials(self):
+        return [each for each in self.events if isinstance(each, Trial)]
+
+    @property
+    def where(self):
+        return {"workers": 0, "progress": self}
+
+    def say(self, line):
+        self.events.append(line)
+
+    def train(self, handle, trial):
+        if len(self.trials) >= self.stop_after:
+            raise KeyboardInterrupt
+        self.events.append(trial)
+        if (loss := self.loss_of(trial)) == math.inf:
+            return Result("diverged", steps=1, seconds=1e-3)
+        test = (loss + 1, 0.5) if trial.test else (None, None)
+        return Result("ok", loss, 0.5, trial.steps, (), *test, seconds=trial.steps * 1e-3)
+
+    def describe(self, handle, name, origin):
+        task = TASKS[name]
+        sizes = task.steps, task.batch_size, ((25, 40),), EXAMPLES, task.flops
+        return TaskFacts(name, origin, *sizes, self.data, "code", "jax")

@@ -1,0 +1,250 @@
+"""The funnel from end to end, on made-up training."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+import optevo
+from optevo.configs.loading import load_config
+from optevo.funnel.own_ladder import on_tasks
+from optevo.funnel.record import FunnelRecord
+from optevo.proxy_tasks.trial import Purpose
+from optevo.report import tables
+from optevo.report.outcome import funnel_json, verdict_line
+from optevo.runtime.tasks import TaskSet
+from tests.funnel.made_up import BEST_RATE, CONFIG, loss_of, rate_of, rival, shrink_of
+from tests.support.commands import command, files
+
+FAST, BRIEF, SLOW = rival("fast", 2), rival("brief", 3, until=300), rival("slow", 0.6)
+
+
+def funnel(world, folder, sources=(FAST, BRIEF, SLOW), **options):
+    return optevo.run_funnel(sources, folder, **{"config": CONFIG} | options, **world.where)
+
+
+def verdicts(run):
+    return {
+        p["name"]: [r["verdict"] for r in p["rungs"]] for p in funnel_json(run.funnel)["programs"]
+    }
+
+
+def test_only_what_beats_the_gate_advances_and_references_always_do(world, tmp_path):
+    run = funnel(world, tmp_path)
+    assert verdicts(run) == {
+        "adamw": ["undecided"] * 3,
+        "lion": ["worse"] * 3,
+        "fast": ["better"] * 3,
+        "brief": ["better", "worse"],
+        "slow": ["worse"],
+    }
+    assert [each.name for each in run.funnel.ranking()] == ["fast", "brief", "slow"]
+    assert verdict_line(run.funnel).startswith("fast beats tuned AdamW on every rung up to 100x")
+    for rung in run.funnel.rungs:
+        assert rung.standing("fast").speedup.factor == pytest.approx(2, rel=0.03)
+        assert rung.standing("lion").speedup.factor == pytest.approx(0.7, rel=0.03)
+        assert [each.state for each in rung.standings[:2]] == [2, 1]
+    assert [*run.funnel.rungs[1].tasks.values()] == [pytest.approx(10, rel=0.1)]
+
+
+def test_the_best_of_a_funnel_comes_with_its_tuned_settings(world, tmp_path):
+    funnel(world, tmp_path, up_to=10)
+    best = optevo.load(f"{tmp_path}:best")
+    decay = pytest.approx(0.3 / BEST_RATE / 600)
+    assert (best.lr, dict(best.constants)["weight_decay"]) == (BEST_RATE, decay)
+    assert dict(best.constants)["speed"] == 2
+    assert optevo.load(f"{tmp_path}:lion").lr == pytest.approx(BEST_RATE, rel=0.2)
+
+
+def test_every_contestant_gets_the_same_grid_and_only_adamw_its_betas(world, tmp_path):
+    funnel(world, tmp_path, [FAST, rival("faster", 3)])
+    tuning = [t for t in world.trials if t.seed in Purpose.TUNING.seeds(0, 100)]
+
+    def grid(name):
+        own = [t for t in tuning if t.program.name == name]
+        return {(t.task, t.seed, t.steps, rate_of(t), shrink_of(t)) for t in own}
+
+    assert grid("fast") == grid("faster") < grid("adamw")
+    assert {task for task, *_, shrink in grid("fast") if not shrink} == {t.task for t in tuning}
+    betas = {(t.program.name, t.program.constants[:2]) for t in tuning}
+    assert [name for name, _ in betas].count("lion") == 1 < len(betas) - 3
+
+
+def test_verdicts_are_on_paired_seeds_that_tuning_never_saw(world, tmp_path):
+    run = funnel(world, tmp_path, seed=7)
+    fresh = {seed for rung in run.funnel.rungs for seed in rung.seeds}
+    assert {t.seed for t in world.trials} - fresh == set(Purpose.TUNING.seeds(7, 1))
+    for rung in run.funnel.rungs:
+        for standing in rung.standings:
+            [showing] = standing.showings
+            trials = showing.trials(standing.name, rung.seeds)
+            assert showing.losses == list(map(loss_of, trials))
+            assert len({t.program for t in world.trials if t in trials}) == 1
+
+
+def test_adamw_is_tuned_again_at_each_length_that_measures_a_speed_up(world, tmp_path):
+    def surface(trial):
+        """Longer runs want a lower rate and more decay."""
+        longer = trial.steps / 300
+        moved = trial.program.with_constants(
+            lr=trial.program.lr * longer,
+            weight_decay=dict(trial.program.constants)["weight_decay"] / longer ** math.log2(6),
+        )
+        return loss_of(replace(trial, program=moved))
+
+    world.loss_of = surface
+    run = funnel(world, tmp_path, [rival("fast", 3)], up_to=1)
+    assert run.funnel.rungs[0].standing("fast").speedup.factor == pytest.approx(3, rel=0.02)
+
+
+def test_the_estimate_comes_first_and_only_if_there_is_work(world, tmp_path):
+    funnel(world, tmp_path, up_to=10)
+    [said] = [e for e in world.events[: world.events.index(world.trials[0])] if "expect" in e]
+    assert said.startswith("funnel to 10x: expect up to about ")
+    world.events.clear()
+    funnel(world, tmp_path, up_to=10)
+    assert not [each for each in world.events if "expect" in str(each)]
+
+
+def test_the_test_split_is_read_for_the_final_table_alone(world, tmp_path):
+    run = funnel(world, tmp_path)
+    read = [each for each in world.trials if each.test]
+    assert {each.task for each in read} == {"mlp-100x"}
+    assert len(read) == len(set(read)) == 3 * 4
+    rows = tables.final_table(run.funnel.rungs[-1]).rows
+    assert float(rows[0][2]) == pytest.approx(
+        run.funnel.rungs[-1].standings[0].showings[0].loss + 1, abs=1e-4
+    )
+
+
+def test_an_extended_funnel_repeats_nothing_and_ends_like_a_whole_one(world, tmp_path):
+    whole = funnel_json(funnel(world, tmp_path / "whole").funnel)
+    needed = len(world.trials)
+    world.events.clear()
+    short = funnel(world, tmp_path / "parts", up_to=1)
+    assert funnel_json(short.funnel)["programs"][0]["rungs"][0]["tasks"]["mlp"]["test_loss"]
+    extended = optevo.run_funnel(short, up_to=100, **world.where)
+    assert funnel_json(extended.funnel) == whole
+    assert len(world.trials) == needed
+    assert {each.task for each in world.trials if each.test} == {"mlp", "mlp-100x"}
+    assert len(optevo.run_funnel(short, up_to=1, **world.where).funnel.rungs) == 3
+
+
+def test_a_stopped_funnel_resumes_without_repeating_a_run(world, tmp_path):
+    whole = funnel(world, tmp_path / "whole", [FAST], up_to=10).funnel
+    needed = list(world.trials)
+    world.events.clear()
+    world.stop_after = 5
+    with pytest.raises(KeyboardInterrupt):
+        funnel(world, tmp_path / "cut", [FAST], up_to=10)
+    assert verdict_line(optevo.Run(tmp_path / "cut").funnel).startswith("No rung")
+    world.stop_after = len(needed) - 10
+    with pytest.raises(KeyboardInterrupt):
+        optevo.resume(tmp_path / "cut", **world.where)
+    world.stop_after = math.inf
+    assert optevo.resume(tmp_path / "cut", **world.where).funnel == whole
+    assert (len(world.trials), set(world.trials)) == (len(needed), set(needed))
+
+
+def test_a_top_rung_may_carry_settings_up_on_one_seed_and_says_so(world, tmp_path):
+    top = {"funnel.rungs.10.seeds": 1, "funnel.rungs.10.tuning_seeds": 0}
+    record = funnel(world, tmp_path, [FAST], up_to=10, overrides=top).funnel
+    assert {t.seed for t in world.trials if t.task == "mlp-10x"} == set(record.rungs[1].seeds)
+    low, high = (rung.standing("fast").showings[0].setting for rung in record.rungs)
+    assert (high.scale, high.shrink) == (pytest.approx(low.scale), low.shrink)
+    note = tables.rung_table(record.rungs[1]).note
+    assert "carried up from the rung below; one seed" in note
+    assert "up to 1x, and is undecided at 10x on one seed" in verdict_line(record)
+
+
+def test_another_funnel_never_loses_a_record(world, tmp_path):
+    run = funnel(world, tmp_path / "a", [FAST], up_to=1)
+    first, before = run.funnel, files(run.folder)
+    with pytest.raises(optevo.InputError, match="already holds another run"):
+        funnel(world, run.folder, [SLOW], up_to=1)
+    other = optevo.run_funnel([run, SLOW], tmp_path / "b", **world.where)
+    assert [*verdicts(other)] == ["adamw", "lion", "fast", "slow"]
+    assert (run.funnel, files(run.folder).keys()) == (first, before.keys())
+
+    world.events.clear()
+    optevo.run_funnel([run, SLOW], **world.where)
+    assert {each.program.name for each in world.trials} <= {"slow"}
+    assert any("earlier one" in str(each) for each in world.events)
+    second = run.funnel
+    optevo.run_funnel(run, seed=1, **world.where)
+    assert [run.document(f"funnel {n}", FunnelRecord) for n in (1, 2)] == [first, second]
+
+
+def test_changed_data_is_refused_with_the_record_as_it_was(world, tmp_path):
+    run = funnel(world, tmp_path, [FAST], up_to=1)
+    before, world.data = run.funnel, "other"
+    with pytest.raises(optevo.InputError, match="data of task 'mlp' changed"):
+        optevo.run_funnel([run, SLOW], **world.where)
+    assert run.funnel == before
+
+
+def test_programs_that_share_a_name_stay_apart_and_a_repeat_runs_once(world, tmp_path):
+    run = funnel(
+        world, tmp_path, [FAST, FAST, rival("fast", 3), rival("adamw", 4), "lion"], up_to=1
+    )
+    assert [*verdicts(run)] == ["adamw", "lion", "fast", "fast (2)", "adamw (2)"]
+
+
+def test_the_verdict_is_honest_about_references(world, tmp_path):
+    pinned = {"funnel.references": ["known"], "programs.known": str(rival("known", 4))}
+
+    def line(name, sources):
+        return verdict_line(
+            funnel(world, tmp_path / name, sources, up_to=1, overrides=pinned).funnel
+        )
+
+    assert line("a", [FAST]).endswith("Better than both there: known.")
+    assert line("b", [SLOW]).startswith(
+        "No candidate beat tuned AdamW. The closest, slow, is worse"
+    )
+    assert "known" not in line("c", [rival("best", 5)])
+    assert line("d", []) == "Only references ran. Against tuned AdamW at 1x: known is better."
+
+
+def test_a_program_that_always_diverges_is_worse_and_spoils_no_table(world, tmp_path):
+    run = funnel(world, tmp_path, [rival("broken", 0), SLOW], up_to=1)
+    row = tables.rung_table(run.funnel.rungs[0]).rows[2]
+    assert (row[0], row[1], row[3], row[4]) == ("broken", "diverged", "worse", "<0.25x")
+    assert run.funnel.ranking()[0].name == "slow"
+
+
+def test_nothing_is_better_where_adamw_cannot_be_trained(world, tmp_path):
+    world.loss_of = lambda trial: math.inf if trial.program.name == "adamw" else 1.0
+    record = funnel(world, tmp_path, [FAST], up_to=1).funnel
+    assert verdict_line(record).endswith("fast, is undecided at 1x: gain +0.00%.")
+
+
+def test_the_command_takes_files_and_built_ins_and_prints_strict_json(world, tmp_path):
+    path, broken = tmp_path / "[bold]fast.opt", tmp_path / "broken.opt"
+    path.write_text(str(FAST))
+    broken.write_text(str(rival("broken", 0)))
+    rest = "--up-to", 10, "--workers", 0, "--out", tmp_path / "run"
+    options = "--config", "smoke", "--set", "funnel.rungs.1.tuning_seeds=1", *rest
+    found = command("funnel", path, broken, "sgd", *options, "--json").json()
+    assert [each["scale"] for each in found["rungs"]] == [1, 10]
+    assert {each["name"]: each["verdict"] for each in found["programs"]} == {
+        "adamw": "undecided",
+        "lion": "worse",
+        str(path): "better",
+        str(broken): "worse",
+        "sgd": "undecided",
+    }
+    text = command("funnel", tmp_path / "run", "--workers", 0).out
+    assert all(part in text for part in ("Rung 1x", "Rung 10x", "Final table, rung 10x"))
+    assert f"Verdict: {path} beats tuned AdamW" in text
+    assert "no rung" in command("funnel", "sgd", "--up-to", 0.5, "--workers", 0).error()
+
+
+def test_named_tasks_bring_their_own_ladder():
+    def ladder(*names):
+        config = on_tasks(load_config("default"), names, TaskSet())
+        return {scale: (rung.tasks, rung.stretch) for scale, rung in config.funnel.ladder()}
+
+    assert ladder("mlp") == {1: (["mlp"], 1), 10: (["mlp-10x"], 1), 100: (["mlp-100x"], 1)}
+    assert ladder("vit", "mlp")[10] == (["vit-10x", "mlp-10x"], 1)
+    assert ladder("bow-10x") == {times: (["bow-10x"], times) for times in (1, 10, 100)}
