@@ -54,6 +54,7 @@ def full(tmp_path_factory):
 def test_it_opens_with_the_verdict_and_the_winner(full):
     run, page = full
     assert page.text.index(verdict_line(run.funnel)) < page.text.index("def train(")
+    assert "has not finished" not in page.text
     order = "winner search funnel front programs lineage simplifications comparisons sweeps"
     assert page.sections == order.split()
 
@@ -135,16 +136,16 @@ KINDS = {
         "winner search front programs lineage",
     ),
     "all diverged": (lambda: {"proposals": _diverged(30)}, "No program has a result", "search"),
-    "no rung yet": (lambda: {"funnel": runs.funnel({"mine": 0.1}, [])}, "No rung", ""),
+    "no rung yet": (lambda: {"funnel": runs.funnel({"mine": 0.1}, [])}, "planned up to 10x", ""),
     "nothing won": (
         lambda: {"funnel": runs.funnel({"mine": None}, seeds=1)},
-        "Nothing beat tuned AdamW",
+        "mine, is worse at 1x",
         "winner funnel",
     ),
-    "the gate alone": (lambda: {"funnel": runs.funnel({})}, "There was no candidate", "funnel"),
+    "the gate alone": (lambda: {"funnel": runs.funnel({})}, "Only AdamW", "funnel"),
     "comparison": (
         lambda: {"comparisons": [runs.comparison({"lion": 0.1})]},
-        "Recommended: optevo.optimizer('lion'",
+        "lion is recommended for mlp",
         "comparisons",
     ),
     "diverged sweeps": (lambda: {"sweeps": _diverged_sweeps()}, "no verdict", "sweeps"),

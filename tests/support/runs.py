@@ -88,7 +88,9 @@ def funnel(gains, scales=(1,), **options):
         role = "reference" if name in ("lion", "muon") else "candidate"
         child = int(name.removeprefix("found-")) if name.startswith("found-") else None
         contestants.append(Contestant(name, _source(name), role, child))
-    return FunnelRecord(CONFIG, contestants, 100, [rung(gains, n, **options) for n in scales])
+    return FunnelRecord(
+        CONFIG, contestants, max(scales, default=10), [rung(gains, n, **options) for n in scales]
+    )
 
 
 def comparison(gains, task="mlp"):

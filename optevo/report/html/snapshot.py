@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
+from optevo.configs.loading import checked
 from optevo.configs.schema import Config
 from optevo.dsl.program import Program
 from optevo.funnel.comparison import Comparison
@@ -114,6 +115,15 @@ class Snapshot:
     funnel: FunnelRecord | None
     comparisons: list[Comparison]
     sweeps: list[SweepRecord]
+
+    @property
+    def rungs_ahead(self) -> list[int]:
+        """The scales of those that the funnel has planned and not finished."""
+        if not self.funnel:
+            return []
+        config = checked(self.funnel.config, f"{self.name}: the funnel's config")
+        ladder = config.funnel.ladder(self.funnel.up_to)
+        return [scale for scale, _ in ladder[len(self.funnel.rungs) :]]
 
     @property
     def redundant(self) -> float:
