@@ -2,16 +2,17 @@
 
     python benchmarks/candidate_cost.py [TASK...]
 
-Everything runs in one process on one core. The floor is a plain `lax.scan` over `optax.adamw` with
-its validation pass, written here without optevo's loop. A candidate's time has all of optevo in
-it: assembling the program, training, scoring and the checks for divergence. The evolved programs
-are the first 200 that a short search trains to the end, with each op set.
+Everything runs in one process on one core. The floor is `optax.adamw` with a validation pass, in
+a plain `lax.scan` or in optevo's own loop, whichever is faster. A candidate's time has all of
+optevo in it: assembling the program, training, scoring and the checks for divergence. The evolved
+programs are the first 200 that a short search trains to the end, with each op set.
 """
 
 import os
 import sys
 import tempfile
 import time
+from functools import partial
 from itertools import count
 from statistics import fmean, geometric_mean, median, quantiles
 
@@ -22,7 +23,20 @@ from optevo.runtime.cores import pin
 TURNS = 15
 
 
-def floor_of(task):
+class OptaxEngine:
+    def start(self, lr, weights):
+        import optax
+
+        return weights, optax.adamw(lr).init(weights)
+
+    def step(self, lr, state, gradient, factor, count):
+        import optax
+
+        updates, moments = optax.adamw(lr * factor).update(gradient, state[1], state[0])
+        return optax.apply_updates(state[0], updates), moments
+
+
+def plain_loop(task):
     import jax
     import optax
 
@@ -56,7 +70,7 @@ def evolved(ops):
     overrides = {"search.ops": ops, "search.hurdle": False, "search.population": 100}
     with tempfile.TemporaryDirectory() as folder:
         run = optevo.run_search(
-            "smoke", folder, programs=450, overrides=overrides, funnel=False, workers=0
+            "smoke", folder, programs=520, overrides=overrides, funnel=False, workers=0
         )
         with store.reading(run.folder) as opened:
             found = children.select(opened, "WHERE outcome = 'ok' ORDER BY id LIMIT 200")
@@ -73,7 +87,9 @@ def measure(name, populations):
     from optevo.proxy_tasks.builtin import build
     from optevo.proxy_tasks.training import trainer
 
-    floor, train = floor_of(build(name)), trainer(build(name)).train
+    train = trainer(build(name)).train
+    floors = plain_loop(build(name)), partial(trainer(build(name)).run, OptaxEngine(), 0.01, 0)
+    floor = min(floors, key=lambda each: median(seconds(each) for _ in range(TURNS)))
     adamw, empty = optevo.load("adamw"), optevo.parse("def train(w, g, lr): return 0")
     rates = (0.01 + 1e-6 * n for n in count())  # So that each is a new program.
 
@@ -88,7 +104,7 @@ def measure(name, populations):
     for label, programs in populations.items():
         pairs = [(seconds(train, program, 0), seconds(floor)) for program in programs]
         deciles = quantiles([own / base for own, base in pairs], n=10)
-        compiling = fmean(seconds(train, program, 0, traced=True) for program in programs[50::70])
+        compiling = fmean(seconds(train, program, 0, traced=True) for program in programs[60::80])
         gains[label] = compiling / fmean(own for own, _ in pairs)
         print(
             f"  {len(programs)} evolved, {label}: median {deciles[4]:.2f}x, 90% under "
