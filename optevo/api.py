@@ -85,7 +85,7 @@ def resume(
     `minutes` and `programs` give a new budget, which counts from the start of the run. `tasks`
     must name any that the run uses and optevo does not ship, since a run folder holds no code.
     """
-    opened = Run(path_of(run))
+    opened = Run(run)
     store.refuse_busy(opened.folder)
     budget = _budget(minutes, programs)
     config, record = configure(opened.config, budget=budget), opened.funnel
@@ -130,7 +130,7 @@ def run_funnel(
         up_to: The scale of the last rung.
     """
     listed = several(sources)
-    runs = [Run(path_of(each)) for each in listed if _is_run(each)]
+    runs = [Run(each) for each in listed if _is_run(each)]
     entered = [load(each) for each in listed if not _is_run(each)]
     if not listed and not config:
         raise InputError("name a run or some programs to validate")

@@ -33,7 +33,7 @@ def load(program: ProgramLike) -> Program:
     if is_run(path):
         raise InputError(f"{spec} is a run; name one of its programs, as in {spec}:best")
     folder, colon, which = spec.rpartition(":")
-    return Run(path_of(folder)).program(which) if colon else load_program(spec)
+    return Run(folder).program(which) if colon else load_program(spec)
 
 
 def optimizer(

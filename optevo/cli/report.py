@@ -8,7 +8,7 @@ import typer
 
 from optevo.cli.common import JsonOption, app
 from optevo.cli.options import RunArgument
-from optevo.errors import InputError
+from optevo.errors import InputError, path_of
 
 _Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 
@@ -44,7 +44,7 @@ def programs(
     if out and as_json and out.suffix.lower() != ".json":
         raise InputError(f"{out}: with --json, the name must end in .json")
     if out:
-        listing.write_programs(opened.folder, out.expanduser(), force=force)
+        listing.write_programs(opened.folder, path_of(out), force=force)
         print(f"wrote {out}", file=sys.stderr)
     else:
         (listing.write_json if as_json else listing.write_csv)(opened.programs(), sys.stdout)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from optevo.configs.schema import Config
 from optevo.dsl.program import Program
-from optevo.errors import InputError
+from optevo.errors import InputError, path_of
 from optevo.funnel.record import Contestant, FunnelRecord
 from optevo.report import listing
 from optevo.runtime import children
@@ -26,7 +26,7 @@ class Run:
     folder: Path
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        object.__setattr__(self, "folder", Path(folder).expanduser())
+        object.__setattr__(self, "folder", path_of(folder))
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -102,7 +102,7 @@ class Run:
         """Write the HTML report, by default into the folder. `force` replaces any other file."""
         from optevo.report.html import write_report
 
-        return write_report(self, Path(out).expanduser() if out else None, force=force)
+        return write_report(self, path_of(out) if out else None, force=force)
 
     def _winner(self) -> Contestant | None:
         """Programs entered beside a search's own finalists do not stand for that search."""

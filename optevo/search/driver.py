@@ -1,11 +1,9 @@
 """Runs an evolution on the workers, and commits its children to the store in order."""
 
 import math
-import sys
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from optevo.configs.schema import Config, Search
@@ -24,7 +22,7 @@ from optevo.search.assessment import Assessor
 from optevo.search.baseline import Groundwork, groundwork
 from optevo.search.cache import Cache
 from optevo.search.evolution import Evolution, Member, Proposal
-from optevo.search.genome import with_rate
+from optevo.search.genome import from_tuned, with_rate
 from optevo.search.mutator import OF_THE_FRAME, check_mutations
 from optevo.search.space import Space, allowed_ops
 
@@ -45,10 +43,10 @@ def evolve(lab: Lab, config: Config) -> None:
     lab.prepare([*search.tasks, *search.final_tasks])
     ground = lab.store.get("groundwork", Groundwork)
     if not ground:
-        # Tuning takes a while, and changes a start's length but not its state.
-        space = Space.of(search, lab.facts[search.tasks[0]].tensors)
-        starts = [prune(settings.program(config, name)) for name in search.warm_start]
-        _check_starts(search, replace(space, max_statements=sys.maxsize), starts)
+        # Tuning takes a while and changes little but numbers, so most faults show before it.
+        given = [settings.program(config, name) for name in search.warm_start]
+        starts = [from_tuned(each, 0) if search.tune_start else each for each in given]
+        _check_starts(search, Space.of(search, lab.facts[search.tasks[0]].tensors), starts)
         ground = lab.run(groundwork(lab, config), "baseline")
         lab.store.put(groundwork=ground)
     Driver(lab, config, ground).run()

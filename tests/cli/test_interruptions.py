@@ -7,6 +7,8 @@ import os
 import pty
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from contextlib import suppress
 from itertools import count
@@ -84,6 +86,27 @@ def test_a_search_without_workers_imports_no_ray_and_leaves_a_report(first):
     assert [rung["scale"] for rung in found["rungs"]] == [1, 10]
     assert "<html" in (folder / "report.html").read_text()
     assert "60 programs, " in result.err and "\x1b" not in result.err
+
+
+SCORING = """
+import os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+from optevo.runtime.jax_settings import prefer_defaults
+prefer_defaults()
+import jax, numpy as np
+from optevo.proxy_tasks.loop import jit
+from optevo.proxy_tasks.builtin import build
+task, random, (x, y) = build("lm"), np.random.default_rng(0), build("lm").validation
+shapes, loss = jax.eval_shape(task.init, jax.random.key(0)), jit(task.loss)
+weights = jax.tree.map(lambda like: np.float32(random.normal(0, 0.2, like.shape)), shapes)
+print([float(loss(weights, (x[n : n + 192], y[n : n + 192]))) for n in range(0, 1200, 50)])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux pins its workers")
+def test_sums_round_the_same_on_a_pinned_worker_and_in_a_free_process():
+    pinned, free = (subprocess.check_output([sys.executable, "-c", SCORING, n]) for n in "14")
+    assert pinned == free
 
 
 def test_two_workers_without_the_tasks_file_give_the_same_run(expected, tmp_path):

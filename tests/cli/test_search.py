@@ -113,7 +113,7 @@ def test_programs_in_files_and_runs_are_kept_in_the_new_run(finished):
 def test_a_warm_start_outside_the_space_leaves_no_folder(limit, task):
     wrong = command("search", "smoke", "--out", "run", "--set", f"search.{limit}", *task, *HERE)
     assert "adamw is outside the search space" in wrong.error()
-    assert not Path("run").exists()
+    assert "baseline:" not in wrong.err and not Path("run").exists()
 
 
 def test_a_report_that_fails_does_not_hide_the_result(run, task, monkeypatch, caplog):
