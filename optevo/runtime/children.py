@@ -158,7 +158,7 @@ def lineage(store: Store, number: int) -> list[Child]:
 
 def pareto_front(store: Store) -> list[Child]:
     """The programs that no other matches in fitness, length and state memory at once."""
-    query = "SELECT max(fitness), live, state, id FROM children WHERE outcome = 'ok'"
+    query = "SELECT max(fitness), live, state, id FROM children NOT INDEXED WHERE outcome = 'ok'"
     front: list[tuple[int, float, int]] = []
     for _, live, state, number in store.rows(f"{query} GROUP BY 2, 3 ORDER BY 1 DESC, 2, 3"):
         if not any(shorter <= live and smaller <= state for shorter, smaller, _ in front):

@@ -110,12 +110,15 @@ def groundwork(lab: Lab, config: Config) -> Procedure[Groundwork]:
 
 
 def fitness_of(lab: Lab, config: Config, tuned: Mapping[str, Program]) -> Procedure[float | None]:
-    """Of a program from outside the search, given as it was tuned on each task."""
+    """Of a program from outside the search, given as it was tuned on each task.
+
+    Its length is not held against it, since that penalty only steers evolution.
+    """
     ground = lab.store.get("groundwork", Groundwork)
     if not ground or any(stage.task not in tuned for stage in ground.stages):
         return None
     stages = ground.stages
     results = yield [Trial(tuned[s.task], s.task, s.seed, lab.facts[s.task].steps) for s in stages]
     gain = sum(s.weight * s.gain(result.loss) for s, result in zip(stages, results, strict=True))
-    weights = config.search.length_penalty, config.search.cost_penalty
+    weights = 0.0, config.search.cost_penalty
     return gain - penalty_of(tuned[stages[0].task], *weights) if math.isfinite(gain) else None
