@@ -32,10 +32,12 @@ def simplify(
     from optevo.report.tables import simplification_table
     from optevo.report.terminal import print_table
 
+    if exact and (tasks or seed is not None):
+        raise InputError("--exact does no training, so it takes no --task or --seed")
+    if out and out.exists() and not force:  # Said now, rather than after minutes of training.
+        raise InputError(f"{out} exists; choose another name, or pass --force to replace it")
     if exact:
         result = simplify_by_algebra(load(program))
-    elif out and out.exists() and not force:  # Said now, rather than after minutes of training.
-        raise InputError(f"{out} exists; choose another name, or pass --force to replace it")
     else:
         with options.working(workers, address) as where:
             result = studies.simplify(program, tasks=tasks or (), seed=seed, **where)

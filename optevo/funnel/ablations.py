@@ -37,16 +37,13 @@ class Ablation:
 def ablations(program: Program, original: Program) -> Iterator[Ablation]:
     """The least disruptive first, and of those the ones that save most."""
     program = single_assignment(prune(program))
-    usual, faint, long = realistic_probe(), _faint_probe(), _long_probe()
-    own = {probe: _direction(program, probe) for probe in (usual, faint)}
+    usual, long, own = realistic_probe(), _long_probe(), _behaviour(program)
     first = {probe: _direction(original, probe) for probe in (usual, long)}
     length, named = len(tidy(program).statements), with_names(program)
     ranked = []
     for cut, shorter in _shorter(program, length):
-        direction = _direction(shorter, usual)
-        if first[usual] @ direction >= MIN_SIMILARITY:
-            gaps = own[usual] - direction, own[faint] - _direction(shorter, faint)
-            change = max(float(np.linalg.norm(gap)) for gap in gaps)
+        if first[usual] @ _direction(shorter, usual) >= MIN_SIMILARITY:
+            change = _change(own, shorter)
             order = round(2 * math.log10(max(change, 1e-4))), len(shorter.statements)
             ranked.append((order, Ablation(_describe(program, cut), shorter, change < _SLIGHT)))
     for _, each in sorted(ranked, key=lambda pair: pair[0]):
@@ -58,6 +55,18 @@ def ablations(program: Program, original: Program) -> Iterator[Ablation]:
             and first[long] @ _direction(each.program, long) >= MIN_SIMILARITY
         ):
             yield each
+
+
+def is_slight(program: Program, variant: Program) -> bool:
+    return _change(_behaviour(program), variant) < _SLIGHT
+
+
+def _behaviour(program: Program) -> Array:
+    return np.stack([_direction(program, each) for each in (realistic_probe(), _faint_probe())])
+
+
+def _change(behaviour: Array, variant: Program) -> float:
+    return float(np.linalg.norm(behaviour - _behaviour(variant), axis=1).max())
 
 
 def update_size(program: Program) -> float:

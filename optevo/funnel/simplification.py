@@ -26,6 +26,9 @@ It is doubled for a step that leaves the updates all but as they were.
 """
 
 _SEEDS, _TUNING_SEEDS = 6, 2
+_RUNS = 16
+"""Fewer tasks get more seeds each, or noise would decide."""
+
 _MAX_STEPS = 40
 _ALGEBRA_SECONDS = 20
 """Far more than it takes, so that the result does not depend on how busy the machine is."""
@@ -191,7 +194,8 @@ class _Judge:
 
     def _train(self, tuner: Tuner, start: Setting, *, retune: bool) -> Procedure[_Trained]:
         setting = (yield from tuner.rate(start, 2)) if retune else start
-        seeds = Purpose.SIMPLIFYING.seeds(self.seed, _TUNING_SEEDS + _SEEDS)[_TUNING_SEEDS:]
+        count = max(_SEEDS, _RUNS // len(self.tasks))
+        seeds = Purpose.SIMPLIFYING.seeds(self.seed, _TUNING_SEEDS + count)[_TUNING_SEEDS:]
         results = yield tuner.trials(setting, [replace(tuner.like[0], seed=s) for s in seeds])
         return _Trained(setting, [result.loss for result in results])
 
@@ -235,7 +239,7 @@ def _untried(program: Program, original: Program, steps: Sequence[Step]) -> Iter
 
 def _roundings(named: Program, given: Program) -> list["Ablation"]:
     """Of the constants that had no name. A number near 1 is rounded in its distance from 1."""
-    from optevo.funnel.ablations import Ablation
+    from optevo.funnel.ablations import Ablation, is_slight
 
     free = {name: value for name, value in named.constants if name not in dict(given.constants)}
     variants = {}
@@ -246,4 +250,4 @@ def _roundings(named: Program, given: Program) -> list["Ablation"]:
         }
         if changed := [f"{name} to {x:g}" for name, x in values.items() if x != free[name]]:
             variants[f"round {', '.join(changed)}"] = named.with_constants(**values)
-    return [Ablation(*pair) for pair in variants.items()]
+    return [Ablation(text, each, is_slight(named, each)) for text, each in variants.items()]

@@ -1,7 +1,15 @@
 import pytest
 
+from optevo import api
+from optevo.report.run import Run
 from optevo.runtime import jobs
 from tests.funnel.made_up import World
+
+
+@pytest.fixture(autouse=True)
+def no_report(monkeypatch):
+    """Drawing it takes longer than these funnels do, and it has tests of its own."""
+    monkeypatch.setattr(api, "_reported", Run)
 
 
 @pytest.fixture

@@ -1,0 +1,139 @@
+"""Simplification by ablation, with real training unless a test takes the made-up `world`."""
+
+import math
+
+import numpy as np
+import pytest
+
+import optevo
+from optevo.dsl.algebra.exact import simplify_exact
+from optevo.dsl.algebra.numeric import updates
+from optevo.dsl.algebra.probes import realistic_probe
+from optevo.dsl.algebra.same import same
+from optevo.dsl.parser import parse
+from optevo.funnel import simplification
+from optevo.funnel.ablations import ablations
+from tests.funnel.made_up import loss_of
+from tests.funnel.padding import padded
+from tests.support.commands import command
+from tests.support.programs import CASES, case, rule
+
+RAW = CASES / "raw-discovery.opt"
+
+
+def ops(program):
+    return {each.op for each in program.statements}
+
+
+def assert_is_lion(found):
+    program = parse(found.source)
+    constants = dict(program.constants)
+    assert (len(program.slots), len(program.statements)) == (1, 6)
+    assert ops(program) == {"interpolate", "sign", "multiply", "add"}
+    assert (constants["b1"], constants["b2"]) == (0.9, pytest.approx(0.998, abs=3e-4))
+    assert found.relative.startswith("this is `lion` with b1=0.9, b2=0.998")
+
+
+def test_the_raw_discovery_comes_out_as_lion():
+    found = optevo.simplify(RAW, workers=0)
+    assert_is_lion(found)
+    [cut] = [each for each in found.steps if each.kept and each.description.startswith("drop")]
+    assert cut.description == "drop clip, arcsin"
+    assert cut.effect.low < cut.effect.gain < cut.effect.high
+
+
+def test_so_it_does_on_another_seed_and_without_stopping_at_a_built_in(monkeypatch):
+    monkeypatch.setattr(simplification, "_is_known", lambda _: False)
+    assert_is_lion(optevo.simplify(RAW, tasks="mlp", seed=1, workers=0))
+
+
+@pytest.mark.parametrize(("name", "seed"), [("adamw", 1), ("rmsprop", 0), ("signum", 3)])
+def test_a_padded_built_in_comes_back_to_its_own_length_and_is_named(name, seed):
+    own = optevo.load(name)
+    found = optevo.simplify(padded(own, seed), tasks="mlp", workers=0)
+    assert found.steps[1].statements > len(own.statements) == len(parse(found.source).statements)
+    assert found.relative == f"this is `{name}`"
+
+
+def test_a_built_in_is_left_as_it_is_without_training(world):
+    found = optevo.simplify("adamw", **world.where)
+    assert (found.relative, world.trials) == ("this is `adamw`", [])
+    assert same(parse(found.source), optevo.load("adamw")).verdict == "equivalent"
+
+
+def test_what_training_needs_is_kept_and_the_try_is_shown(world):
+    world.loss_of = lambda trial: loss_of(trial) * (1 if "tanh" in ops(trial.program) else 1.02)
+    found = optevo.simplify(rule("sin(tanh(g)) * lr", "lr"), tasks="mlp", **world.where)
+    assert ops(parse(found.source)) == {"tanh", "multiply"}
+    assert {each.description for each in found.steps if not each.kept} >= {"drop tanh"}
+
+
+def test_a_program_that_diverges_is_only_rewritten(world):
+    world.loss_of = lambda _: float("inf")
+    found = optevo.simplify(rule("tanh(g) * lr", "lr"), tasks="mlp", **world.where)
+    assert "tanh" in ops(parse(found.source))
+    assert "diverges" in found.steps[-2].description
+
+
+def test_the_tries_are_bounded_and_that_is_said(world, monkeypatch):
+    monkeypatch.setattr(simplification, "_MAX_STEPS", 4)
+    world.loss_of = lambda trial: loss_of(trial) / len(trial.program.statements)
+    found = optevo.simplify(rule("sin(tanh(sinh(tan(g)))) * lr", "lr"), tasks="mlp", **world.where)
+    assert [each.kept for each in found.steps] == [True, True, False, False, True, True]
+    assert "used up" in found.steps[-2].description
+
+
+def test_a_cut_that_changes_the_size_of_updates_is_judged_at_its_own_rate(world):
+    def size(program):
+        return float(np.abs(updates(program, realistic_probe())).mean())
+
+    def surface(trial):
+        """A dead network beyond 10 times the best size, whose loss shows no way back."""
+        return 1 + 0.1 * min(math.log10(size(trial.program) / size(given)) ** 2, 1)
+
+    given, world.loss_of = rule("sign(g) * exp(-2 * global_norm(w)) * lr", "lr"), surface
+    found = parse(optevo.simplify(given, tasks="mlp", **world.where).source)
+    assert ops(found) == {"sign", "multiply"}
+    assert 0.4 < size(found) / size(given) < 2.5
+
+
+def test_constants_are_rounded_where_that_costs_little(world):
+    world.loss_of = lambda trial: loss_of(trial) * (1 if "0.8731" in str(trial.program) else 1.001)
+    found = optevo.simplify(rule("m = interp(g, m, 0.8731); m * lr, m", "m, lr"), **world.where)
+    assert dict(parse(found.source).constants) == {"b1": 0.9}
+
+
+def test_no_cut_takes_decay_a_slow_average_or_more_memory():
+    raw = simplify_exact(case("raw-discovery"), 20)
+    for each in ablations(raw, raw):
+        assert (len(each.program.slots), each.program.reads("w")) == (1, True)
+    rows = rule(
+        "v = interp(row_mean(g * g), v, 0.9); m = interp(g, m, 0.9); sign(m) + tanh(v), m, v",
+        "m, v",
+    )
+    assert "drop row_mean" not in {each.description for each in ablations(rows, rows)}
+
+
+def test_an_epsilon_is_tried_after_what_does_nothing():
+    program = simplify_exact(padded(optevo.load("rmsprop"), 1), 20)
+    order = [each.description for each in ablations(program, program)]
+    assert order.index("drop + 1e-08") > 2
+
+
+def test_the_command_saves_what_it_prints_and_overwrites_nothing(world, tmp_path):
+    out = tmp_path / "lion.opt"
+    text = command("simplify", RAW, "--out", out, "--task", "mlp", "--workers", 0).out
+    assert "drop clip, arcsin" in text
+    assert text.endswith(out.read_text())
+    saved = out.read_text()
+    world.events.clear()
+    assert "exists" in command("simplify", "sgd", "--out", out, "--workers", 0).error()
+    assert "exists" in command("simplify", "sgd", "--out", out, "--exact").error()
+    assert (out.read_text(), world.trials) == (saved, [])
+
+
+def test_exact_simplification_trains_nothing_and_keeps_the_rule(world):
+    found = command("simplify", RAW, "--exact", "--json").json()
+    assert same(parse(found["source"]), case("raw-discovery")).verdict == "equivalent"
+    assert (ops(parse(found["source"])) >= {"sign", "arcsin"}, world.trials) == (True, [])
+    assert "no training" in command("simplify", RAW, "--exact", "--task", "mlp").error()
