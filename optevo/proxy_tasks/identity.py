@@ -31,7 +31,8 @@ def code_digest(task: Task) -> str:
 
     example = jax.tree.map(lambda array: array[: task.batch_size], task.validation)
     traced = jax.make_jaxpr(one_step)(task.train, example, jax.random.key(0), 0)
-    text = re.sub(r" at 0x[0-9a-f]+", "", str(traced.jaxpr))
+    # Without addresses, layout and the names of functions, which a trip to a worker can change.
+    text = re.sub(r"\b(name|jvp|fwd|bwd)=[^\s\]]+|0x[0-9a-f]+|\s", "", str(traced.jaxpr))
     named = task.schedule if isinstance(task.schedule, str) else ""
     return _digest(list(_constants(traced)), f"{task.steps} {task.batch_size} {named} {text}")
 
