@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from optevo.programs import optimizer as optimizer
     from optevo.proxy_tasks.result import Result as Result
     from optevo.proxy_tasks.task import Task as Task
+    from optevo.report.notebook import show as show
     from optevo.report.run import Run as Run
     from optevo.studies import compare as compare
     from optevo.studies import replay as replay
@@ -43,6 +44,7 @@ _HOMES = {
     "resume": "api",
     "run_funnel": "api",
     "run_search": "api",
+    "show": "report.notebook",
     "simplify": "studies",
     "sweep": "studies",
 }

@@ -114,10 +114,13 @@ class Run:
         text = str(which).removeprefix("found-")
         if text.isdecimal():
             return int(text[:30])
+        names = [each.name for each in funnel.contestants] if (funnel := self.funnel) else []
+        others = f"; its funnel has {', '.join(names)}, each as RUN:NAME" * bool(names)
         if which != "best":
-            raise InputError(f"{self}:{which}: after the colon comes a program's id, or 'best'")
+            cause = "after the colon comes a program's id, or 'best'"
+            raise InputError(f"{self}:{which}: {cause}{others}")
         winner = self._winner()
         number = winner.child if winner and winner.child is not None else self.totals.best
         if number is None:
-            raise InputError(f"{self} has no program with a result yet")
+            raise InputError(f"{self} has no program with a result yet{others}")
         return number
