@@ -19,6 +19,7 @@ from statistics import fmean, geometric_mean, median, quantiles
 import optevo
 from optevo.runtime import children, store
 from optevo.runtime.cores import pin
+from optevo.runtime.jax_settings import prefer_defaults
 
 TURNS = 15
 
@@ -115,7 +116,8 @@ def measure(name, populations):
 
 def main():
     pin(1)
-    os.environ["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # Or compiling each would be a look-up.
+    prefer_defaults()
     populations = {"paper ops": evolved(["paper"]), "all ops": evolved(["paper", "matrix"])}
     gains = [measure(name, populations) for name in sys.argv[1:] or ("mlp", "vit", "lm")]
     for label in populations:

@@ -20,7 +20,7 @@ from optevo.runtime.settings import resolve
 from optevo.runtime.tasks import TaskSet
 from optevo.search.driver import evolve
 
-CHILDREN = {"default": 300, "paper": 2500}
+CHILDREN = {"default": 200, "paper": 1500}
 
 
 def others_cpu():

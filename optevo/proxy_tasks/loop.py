@@ -21,9 +21,12 @@ _BLOCK = 16
 """Steps between checks for divergence. Their random numbers are drawn at once, which is faster."""
 
 
-def jit(function: Callable[..., T], **options: Any) -> Callable[..., T]:
+def jit(function: Callable[..., T], *, scores: bool = False, **options: Any) -> Callable[..., T]:
     """Compile for one thread. How XLA splits a sum over threads would change its rounding."""
-    return jax.jit(function, compiler_options={"xla_cpu_multi_thread_eigen": False}, **options)
+    flags: dict[str, Any] = {"xla_cpu_multi_thread_eigen": False}
+    if scores:  # The library that XLA would give a split's long sums to ignores that flag.
+        flags["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return jax.jit(function, compiler_options=flags, **options)
 
 
 class Progress(NamedTuple):

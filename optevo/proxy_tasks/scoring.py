@@ -18,7 +18,7 @@ JITTER = 1e-4
 class Scorer:
     def __init__(self, task: Task, as_parameters: Callable[[Leaves], Tree]) -> None:
         self._task, self._as_parameters = task, as_parameters
-        self._score = jit(self._score_chunk)
+        self._score = jit(self._score_chunk, scores=True)
         self._jittered = jit(_jittered)
         self._key = jax.random.key(0)
 

@@ -15,8 +15,8 @@ def prefer_defaults() -> None:
     """Call before JAX is imported. Whatever the user has set in the environment stays."""
     # Runs are awaited at once, so handing each to another thread would only add a delay.
     os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")
-    # XLA splits a long sum over as many threads as the process has cores, whatever the compiler is
-    # told. That changes its rounding, so a run would depend on where it was trained.
+    # XLA splits a very long sum over as many threads as the process has cores, even in training.
+    # That changes its rounding, so a run would depend on where it was trained.
     os.environ.setdefault("PJRT_NPROC", "1")
     # Workers may share a GPU, and a command may load JAX just to look at a task.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
