@@ -63,7 +63,7 @@ class Crew(Protocol):
         """Queue a job on a worker, and return a name for this call."""
 
     def withdraw(self, call: Any) -> None:
-        """Skip a call unless it has begun. Either way there is a reply."""
+        """Try to skip a call. There is a reply either way, which is `Raised` if it was skipped."""
 
     def wait(self, seconds: float) -> list[tuple[Hashable, Reply]]:
         """The new replies by call, as soon as there are any or else after `seconds`."""
@@ -79,6 +79,8 @@ class _Ticket:
     job: Job = field(compare=False)
     strikes: int = field(default=0, compare=False)
     struck_at: float = field(default=-math.inf, compare=False)
+    taken_back: bool = field(default=False, compare=False)
+    answered: bool = field(default=False, compare=False)
 
 
 @dataclass(eq=False)
@@ -86,6 +88,8 @@ class _Worker:
     name: Hashable
     calls: dict[Hashable, _Ticket | None] = field(default_factory=dict)
     """Unanswered calls, oldest first. Pings and withdrawn calls have no ticket."""
+    withdrawn: dict[Hashable, _Ticket] = field(default_factory=dict)
+    """The tickets of withdrawn calls, which may run all the same."""
     busy_since: float = -math.inf
     answered_at: float | None = None
 
@@ -191,7 +195,8 @@ class Dispatcher:
         # death is its own doing, and not that of a neighbour or of a node that was already gone.
         if worker.calls:
             suspects = any(t and t.strikes for t in (ticket, *worker.calls.values()))
-            if not suspects and self._clock() - worker.busy_since < LONG:
+            # One that was taken back waits for an idle worker, or it could be taken back forever.
+            if not suspects and not ticket.taken_back and self._clock() - worker.busy_since < LONG:
                 self._send(worker, heapq.heappop(self._queue))
         elif worker.answered_at is not None and worker.answered_at >= ticket.struck_at:
             self._send(worker, heapq.heappop(self._queue))
@@ -205,7 +210,7 @@ class Dispatcher:
             for worker in self._ready
             if len(worker.calls) > 1
             for call, ticket in list(worker.calls.items())[1:]
-            if ticket
+            if ticket and not ticket.answered
         ]
         if not waiting:
             return
@@ -214,9 +219,10 @@ class Dispatcher:
         for ticket, worker, call in sorted(waiting, key=lambda entry: entry[0]):
             running = now - worker.busy_since
             if running > LONG or (idle > 0 and running > RESERVE):
-                # It may have just begun. Jobs are pure, so that wastes work and does no harm.
+                # It may run there anyway. Jobs are pure, so the first answer counts.
                 self._crew.withdraw(call)
-                worker.calls[call] = None
+                worker.calls[call], worker.withdrawn[call] = None, ticket
+                ticket.taken_back = True
                 heapq.heappush(self._queue, ticket)
                 idle -= 1
 
@@ -233,8 +239,12 @@ class Dispatcher:
             worker.busy_since = worker.answered_at
         del self._callee[call]
         ticket = worker.calls.pop(call)
-        if ticket is None:
+        if (withdrawn := worker.withdrawn.pop(call, None)) and isinstance(reply, Returned):
+            ticket = withdrawn
+            self._queue = sorted(each for each in self._queue if each is not ticket)
+        if ticket is None or ticket.answered:
             return
+        ticket.answered = True
         if isinstance(reply, Raised):
             self._errors.append(reply.error)
         else:
@@ -247,7 +257,7 @@ class Dispatcher:
         # Replies can die with a worker, so any of its jobs may have been the one running.
         for call, ticket in worker.calls.items():
             del self._callee[call]
-            if ticket:
+            if ticket and not ticket.answered:
                 self._strike(ticket, reason)
         if worker.answered_at is not None:
             self._ready.remove(worker)
@@ -265,5 +275,6 @@ class Dispatcher:
         if ticket.strikes < ATTEMPTS:
             heapq.heappush(self._queue, ticket)
         else:
+            ticket.answered = True
             lost = Lost(f"took down {ATTEMPTS} workers; the last time, {reason}")
             self._results.append((ticket.key, lost))

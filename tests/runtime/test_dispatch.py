@@ -208,3 +208,18 @@ def test_collect_returns_soon_when_nothing_has_finished():
 def test_workers_that_cannot_start_are_reported(workers):
     with pytest.raises(InputError, match="no worker could start: killed"):
         simulate(workers, broken=True)
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3])
+def test_every_job_is_answered_once_where_withdrawing_has_no_effect(workers):
+    crew, pool = simulate(workers)
+    crew.withdraw = lambda call: None
+    lengths = random.Random(0).choices([0.003, 0.4, 1.0], [12, 1, 1], k=600)
+    jobs, answered = [Work(seconds) for seconds in lengths], []
+    for key, job in enumerate(jobs):  # A few at a time, as a search does.
+        pool.submit(key, job)
+        while key - len(answered) > 4 or (key == len(jobs) - 1 and len(answered) <= key):
+            answered += [key for key, _ in pool.collect()]
+            assert crew.now < 2 * sum(lengths)
+    assert sorted(answered) == list(range(len(jobs)))
+    assert max(job.runs for job in jobs) <= 2
