@@ -28,7 +28,7 @@ def run(pool, jobs):
 
 
 def scratch_folder(processes):
-    heads = [p for p in processes if p.cmdline()[1:3] == ["-m", "optevo.runtime.ray_pool"]]
+    heads = [p for p in processes if p.cmdline()[2:4] == ["-m", "optevo.runtime.ray_pool"]]
     return Path(heads[0].cmdline()[-1])
 
 
@@ -166,8 +166,10 @@ def test_a_signal_leaves_nothing_behind(number):
     ) as driver:
         first = driver.stdout.readline()
         started = psutil.Process(driver.pid).children(recursive=True)
-        folder = scratch_folder(started)
-        os.killpg(driver.pid, number)
+        try:
+            folder = scratch_folder(started)
+        finally:
+            os.killpg(driver.pid, number)
         output = first + driver.stdout.read()
     assert output == ("False\ninterrupted\n" if number == signal.SIGINT else "False\n")
     keeper, *others = started
