@@ -101,7 +101,7 @@ def resume(
     with session(config, named, store.writing(opened.folder), **where) as lab:
         if validated is not None:
             # First, so that a missing or changed task is refused with the run as it was.
-            lab.prepare([*config.search.tasks, *config.search.final_tasks])
+            lab.prepare(config.search.all_tasks)
             validates = validated if funnel is None else funnel
             lab.store.put(config=config.model_dump(), validates=validates)
             _search(lab, config, finish_funnel=funnel is not False)

@@ -60,8 +60,7 @@ def compare(
         )
         loadable = (each.name for each in named if names.get(each.name) == each.source)
         result = replace(result, loadable=tuple(loadable))
-        earlier = lab.store.get("comparisons", list[Comparison]) or []
-        lab.store.put(comparisons=earlier + [result] * (result not in earlier))
+        lab.store.add_to("comparisons", list[Comparison], result)
     return result
 
 

@@ -128,8 +128,8 @@ def _explain(error: ValidationError) -> str:
         wanted = "a scale, such as 10" if "rungs" in parents else "a name"
         return f"{'.'.join(parents[:-1])}: the key {parents[-1]!r} should be {wanted}"
     place, cause = ".".join([*parents, key]), _CAUSES.get(fault["type"], fault["msg"])
-    if parents == ["search", "hurdle"]:  # The last part only names an arm of the union.
-        place, cause = "search.hurdle", "should be a number above 0, or false"
+    if parents in (["search", "hurdle"], ["search", "retune"]):  # The key names a union's arm.
+        place, cause = ".".join(parents), "should be a number above 0, or false"
     given = "" if fault["type"] == "missing" else f", not {fault['input']!r:.60}"
     return f"{place}: {cause.removeprefix('Input ')}{given}".removeprefix(": ")
 

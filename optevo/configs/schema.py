@@ -29,13 +29,17 @@ class Workers(Section):
 
 
 class Search(Section):
+    """A default here is what a stored run that lacks the key was made with."""
+
     tasks: Names
     seeds: Seeds
+    guard_tasks: list[str] = []
     final_tasks: list[str]
     warm_start: Names
     tune_start: bool
     ops: Names
     exclude_ops: list[str]
+    custom_ops: str = ""
     max_slots: Annotated[int, Field(ge=0, le=16)]
     max_state: NonNegative
     max_statements: Annotated[int, Field(ge=1, le=1000)]
@@ -47,10 +51,20 @@ class Search(Section):
     match_scale: bool
     probe: bool
     hurdle: Positive | Literal[False]
+    retune: Positive | Literal[False] = False
     length_penalty: NonNegative
     cost_penalty: NonNegative
     round_length: Count
     independent_rounds: Count
+
+    @property
+    def all_tasks(self) -> list[str]:
+        return list(dict.fromkeys([*self.tasks, *self.final_tasks, *self.guard_tasks]))
+
+    @property
+    def guards(self) -> list[str]:
+        """The guard tasks that do not already count in full."""
+        return [task for task in self.guard_tasks if task not in self.tasks + self.final_tasks]
 
 
 class Finalists(Section):

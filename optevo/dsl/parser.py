@@ -3,21 +3,28 @@
 import ast
 import re
 import warnings
+from collections.abc import Sequence
 
+from optevo.dsl.custom import CustomOp
+from optevo.dsl.ops import SPELLINGS
 from optevo.dsl.program import LR, STEP, Program
 from optevo.dsl.syntax import Flattener
 from optevo.dsl.typecheck import ShapeError, slot_shapes
 from optevo.errors import MAX_CHARACTERS, InputError
 
 MAX_SLOTS = 64
+MAX_CUSTOM_OPS = 100
 _INDENTED_CODE = re.compile(r"(?:[ \t]*+(?:#[^\r\n]*+)?[\r\n])*+[ \t]+\S")
 
 
 def parse(text: str, name: str = "program") -> Program:
     """Read and check a program. `name` is what it is called in errors and in tables."""
-    function = _function(text, name)
+    *helpers, function = _functions(
+        text, name, "no program here; expected 'def train(w, g, ..., lr):'"
+    )
     parameters = [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
-    body = Flattener(name, (parameter.arg for parameter in parameters), function)
+    inputs = (parameter.arg for parameter in parameters)
+    body = Flattener(name, inputs, function, _custom_ops(helpers, name))
     weights, gradient, slots, defaults = _signature(function, body)
     *assignments, last = function.body
     for assignment in assignments:
@@ -41,7 +48,37 @@ def parse(text: str, name: str = "program") -> Program:
     return program
 
 
-def _function(text: str, name: str) -> ast.FunctionDef:
+def parse_ops(text: str, name: str) -> dict[str, CustomOp]:
+    """Read ops of a user's own, each of which may call those before it."""
+    return _custom_ops(_functions(text, name, "no op here; expected 'def my_op(x):'"), name)
+
+
+def _custom_ops(functions: Sequence[ast.FunctionDef], origin: str) -> dict[str, CustomOp]:
+    ops: dict[str, CustomOp] = {}
+    for function in functions:
+        name, parameters = function.name, tuple(each.arg for each in function.args.args)
+        body = Flattener(origin, parameters, function, ops)
+        *assignments, last = function.body
+        if any(each.arg == LR for each in ast.walk(function) if isinstance(each, ast.arg)):
+            body.fail(function, "only a file's last function is a program, and an op takes no 'lr'")
+        if name in SPELLINGS or name in ops:
+            body.fail(function, f"there is already an op called {name!r}")
+        if len(ops) == MAX_CUSTOM_OPS:
+            body.fail(function, f"more than the limit of {MAX_CUSTOM_OPS} ops of your own")
+        args = function.args
+        extras = args.posonlyargs, args.vararg, args.kwonlyargs, args.kwarg, args.defaults
+        if any(extras) or not 0 < len(parameters) == len(body.defined):
+            body.fail(function, "an op takes one or more plain parameters, each with its own name")
+        for assignment in assignments:
+            body.assignment(assignment)
+        if not isinstance(last, ast.Return) or isinstance(last.value, ast.Tuple | None):
+            body.fail(last, "an op must end by returning one value")
+        body.operand(last.value, parameters[0])
+        ops[name] = CustomOp(name, parameters, tuple(body.statements))
+    return ops
+
+
+def _functions(text: str, name: str, if_none: str) -> list[ast.FunctionDef]:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{name}: longer than the limit of {MAX_CHARACTERS:,} characters")
     # As the body of a block the function may be indented by any amount, as a paste often is.
@@ -62,13 +99,16 @@ def _function(text: str, name: str) -> ast.FunctionDef:
         module.body[:1] = [*block.body, *block.orelse]
     body = module.body[ast.get_docstring(module) is not None :]
     if not body:
-        raise InputError(f"{name}: no program here; expected 'def train(w, g, ..., lr):'")
-    function, *rest = body
-    if not isinstance(function, ast.FunctionDef) or function.decorator_list:
-        raise InputError(f"{name}, line {function.lineno}: expected one plain 'def', and no more")
-    if rest:
-        raise InputError(f"{name}, line {rest[0].lineno}: nothing may follow the function")
-    return function
+        raise InputError(f"{name}: {if_none}")
+    functions = []
+    for node in body:
+        if isinstance(node, ast.FunctionDef) and not node.decorator_list:
+            functions.append(node)
+        elif functions and not isinstance(node, ast.FunctionDef):
+            raise InputError(f"{name}, line {node.lineno}: nothing may follow the function")
+        else:
+            raise InputError(f"{name}, line {node.lineno}: expected a plain 'def', and no more")
+    return functions
 
 
 def _summary(function: ast.FunctionDef) -> str:

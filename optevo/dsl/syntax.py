@@ -1,10 +1,11 @@
 """From Python's syntax tree to flat statements. Nothing here runs any of the text."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from keyword import iskeyword
 from typing import NoReturn
 
+from optevo.dsl.custom import CustomOp
 from optevo.dsl.ops import SPELLINGS
 from optevo.dsl.program import FLOAT32_MAX, LR, STEP, Operand, Statement, temporaries
 from optevo.errors import InputError, unknown
@@ -26,8 +27,14 @@ _OPERATORS = {
 class Flattener:
     """Collects one statement for each op of the assignments and expressions that it is given."""
 
-    def __init__(self, origin: str, inputs: Iterable[str], tree: ast.AST) -> None:
-        self.origin = origin
+    def __init__(
+        self,
+        origin: str,
+        inputs: Iterable[str],
+        tree: ast.AST,
+        custom: Mapping[str, CustomOp] | None = None,
+    ) -> None:
+        self.origin, self._custom = origin, custom or {}
         self.defined = set(inputs)
         self.statements: list[Statement] = []
         self.lines: list[int] = []
@@ -121,9 +128,9 @@ class Flattener:
                 self.fail(node, f"call ops by their bare names, such as {name}(...)")
         if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name):
             self.fail(node, "only variables, numbers, arithmetic and calls of ops are allowed")
-        if (name := node.func.id) not in SPELLINGS:
-            self.fail(node, unknown("op", name, SPELLINGS))
-        op = SPELLINGS[name]
+        name = node.func.id
+        if not (op := SPELLINGS.get(name) or self._custom.get(name)):
+            self.fail(node, unknown("op", name, [*SPELLINGS, *self._custom]))
         if node.keywords or len(node.args) != op.arity:
             usage = f"{name}({', '.join(op.parameters)})"
             self.fail(node, f"{name} takes {op.arity} positional arguments: {usage}")
@@ -132,10 +139,13 @@ class Flattener:
     def _emit(
         self, node: ast.expr, target: str | None, op: str, operands: tuple[Operand, ...]
     ) -> str:
-        if len(self.statements) == MAX_STATEMENTS:
+        call = Statement(target or next(self._fresh), op, operands)
+        self.statements += (
+            self._custom[op].inlined(call, self._fresh) if op in self._custom else [call]
+        )
+        self.lines += [node.lineno] * (len(self.statements) - len(self.lines))
+        if len(self.statements) > MAX_STATEMENTS:
             self.fail(node, f"more than the limit of {MAX_STATEMENTS:,} statements")
         if target:
             self.defined.add(target)
-        self.statements.append(Statement(target or next(self._fresh), op, operands))
-        self.lines.append(node.lineno)
-        return self.statements[-1].target
+        return call.target

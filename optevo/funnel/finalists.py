@@ -55,14 +55,13 @@ class Selection:
         """The champion after which fitness went on rising while the larger tasks got worse."""
         line = [each for each in self.transfers if each.champion]
         peak = max(line, key=lambda each: each.gain, default=None)
-        least = max(_PARTING, _NOISE_FACTOR * self.noise)
-        return peak if peak and peak.gain - line[-1].gain > least else None
+        return peak if peak and peak.gain - line[-1].gain > _beyond_chance(self.noise) else None
 
 
 def larger_tasks(config: Config) -> tuple[list[str], int]:
     """Up to two tasks of the second rung, for choice ones unseen by the search, and its stretch."""
     rung = config.funnel.ladder()[:2][-1][1]
-    seen = {*config.search.tasks, *config.search.final_tasks}
+    seen = config.search.all_tasks
     return [task for task in rung.tasks if task not in seen][:2] or rung.tasks[:2], rung.stretch
 
 
@@ -89,7 +88,10 @@ def select(lab: Lab, searched: Store, config: Config) -> Procedure[Selection]:
         child.id: fmean(map(gain, map(fmean, losses[0]), map(fmean, own)))
         for child, own in zip(entrants, losses, strict=True)
     }
-    found = sorted((c for c in entrants if c.parent is not None), key=lambda c: -gains[c.id])
+    # The fittest has many more runs behind it than these, and yields only to more than chance.
+    noise, ranks = _noise(losses), dict(gains)
+    ranks[history[-1].id] += _beyond_chance(noise)
+    found = sorted((c for c in entrants if c.parent is not None), key=lambda c: -ranks[c.id])
     return Selection(
         children.totals(searched).proposed,
         tasks,
@@ -98,8 +100,12 @@ def select(lab: Lab, searched: Store, config: Config) -> Procedure[Selection]:
             Contestant(f"found-{child.id}", str(_entry(child)), "candidate", child.id)
             for child in _distinct(found, config.finalists.count)
         ],
-        _noise(losses),
+        noise,
     )
+
+
+def _beyond_chance(noise: float) -> float:
+    return max(_PARTING, _NOISE_FACTOR * noise)
 
 
 def _noise(losses: Sequence[Sequence[Sequence[float]]]) -> float:

@@ -1,6 +1,6 @@
 """What a funnel leaves in the store."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median_low
 from typing import Any, Literal
 
@@ -145,10 +145,15 @@ class FunnelRecord:
         return sorted(ran, key=merit, reverse=True)
 
     def tuned(self, contestant: Contestant) -> Program:
-        """With the settings from its highest rung baked in."""
+        """With the settings from its highest rung baked in.
+
+        The decay is the least that any task there wanted, since too much does more harm elsewhere.
+        """
         last = self.last(contestant.name)
         if not last:
             return contestant.program()
         showings = last[1].showings
         setting = Setting.middle([showing.setting for showing in showings])
+        if setting.shrink:
+            setting = replace(setting, shrink=min(each.setting.shrink or 0 for each in showings))
         return setting.applied(contestant.program(), median_low(each.steps for each in showings))

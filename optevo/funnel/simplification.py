@@ -59,13 +59,14 @@ def simplify_by_algebra(program: Program) -> Simplification:
 
 
 def simplify(
-    lab: Lab, program: Program, tasks: Sequence[str], seed: int
+    lab: Lab, program: Program, tasks: Sequence[str], seed: int, guards: Sequence[str] = ()
 ) -> Procedure[Simplification]:
+    """A cut must leave the mean loss on `tasks` as it was, and do no plain harm on a guard."""
     from optevo.dsl.algebra.naming import with_names
 
     current = _exact(program)
     steps = _first_steps(program, current)
-    judge = _Judge(lab, tasks, seed, current, steps)
+    judge = _Judge(lab, tasks, guards, seed, current, steps)
     while not _is_known(current) and (
         shorter := (yield from judge.first_harmless(_untried(current, judge.original, steps)))
     ):
@@ -110,6 +111,9 @@ class _Trained(NamedTuple):
     setting: Setting
     losses: list[float]
 
+    def moved(self, factor: float) -> Setting:
+        return replace(self.setting, scale=self.setting.scale * factor)
+
 
 @dataclass
 class _Judge:
@@ -118,15 +122,18 @@ class _Judge:
     Attributes:
         baseline: The original on each task, once a variant has needed it.
         latest: Likewise the variant last accepted.
+        guarded: The original on each guard.
     """
 
     lab: Lab
     tasks: Sequence[str]
+    guards: Sequence[str]
     seed: int
     original: Program
     steps: list[Step]
     baseline: list[_Trained] = field(default_factory=list)
     latest: list[_Trained] = field(default_factory=list)
+    guarded: list[_Trained] = field(default_factory=list)
 
     @property
     def diverges(self) -> bool:
@@ -135,12 +142,17 @@ class _Judge:
     def first_harmless(self, variants: Iterable["Ablation"]) -> Procedure[Program | None]:
         for variant in variants:
             if not self.baseline:
-                self.baseline = self.latest = yield list(map(self._calibrate, self.tasks))
+                found = yield list(map(self._calibrate, [*self.tasks, *self.guards]))
+                self.baseline = self.latest = found[: len(self.tasks)]
+                self.guarded = found[len(self.tasks) :]
             if self.diverges:
                 break
             results = yield from self._measure(variant)
-            harmless, length = self._is_harmless(variant, results), len(variant.program.statements)
-            self.steps.append(Step(variant.description, length, self._effect(results), harmless))
+            harmless, shown = self._is_harmless(variant, results), self._effect(results)
+            if harmless and (harm := (yield from self._harm_on_guards(variant.program))):
+                harmless, shown = False, harm
+            length = len(variant.program.statements)
+            self.steps.append(Step(variant.description, length, shown, harmless))
             if harmless:
                 self.latest = results
                 return variant.program
@@ -160,8 +172,19 @@ class _Judge:
             if self._is_harmless(variant, results):
                 return results
         offset = _offset(self.original, variant.program)
-        starts = [replace(e.setting, scale=e.setting.scale * offset) for e in self.baseline]
+        starts = [each.moved(offset) for each in self.baseline]
         return (yield from self._on_tasks(variant.program, starts, retune=True))
+
+    def _harm_on_guards(self, program: Program) -> Procedure[Effect | None]:
+        """Their losses are too noisy to go into the mean, so each only has a veto."""
+        offset = _offset(self.original, program)
+        results: list[_Trained] = yield [
+            self._train(self._tuner(program, task), before.moved(offset), retune=True)
+            for task, before in zip(self.guards, self.guarded, strict=True)
+        ]
+        pairs = zip(self.guarded, results, strict=True)
+        effects = (effect([before.losses], [after.losses], TOLERANCE) for before, after in pairs)
+        return next((each for each in effects if each.verdict == "worse"), None)
 
     def _is_harmless(self, variant: "Ablation", results: Sequence[_Trained]) -> bool:
         found = self._effect(results)

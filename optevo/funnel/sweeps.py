@@ -55,8 +55,7 @@ def run_sweep(lab: Lab, config: Config, sweep: Sweep) -> SweepRecord:
         return [point for line in lines for point in line]
 
     record = SweepRecord(sweep.kind, sweep.task, lab.run(of_all(), f"{sweep.kind} sweep"))
-    earlier = lab.store.get("sweeps", list[SweepRecord]) or []
-    lab.store.put(sweeps=earlier + [record] * (record not in earlier))
+    lab.store.add_to("sweeps", list[SweepRecord], record)
     return record
 
 

@@ -17,7 +17,7 @@ def finalists(lab: Lab, searched: Store, config: Config) -> list[Contestant]:
     stored = searched.get("selection", Selection)
     if stored and stored.proposed == children.totals(searched).proposed:
         return stored.finalists
-    lab.prepare([*config.search.tasks, *larger_tasks(config)[0]])
+    lab.prepare([*config.search.tasks, *config.search.guards, *larger_tasks(config)[0]])
     selection = lab.run(select(lab, searched, config), "finalists")
     steps: dict[str, Simplification] = {}
     if config.finalists.simplify:
@@ -32,5 +32,6 @@ def finalists(lab: Lab, searched: Store, config: Config) -> list[Contestant]:
 def _simplify_all(
     lab: Lab, config: Config, found: list[Contestant]
 ) -> Procedure[dict[str, Simplification]]:
-    done = yield [simplify(lab, each.program(), config.search.tasks, config.seed) for each in found]
+    tasks, guards = config.search.tasks, config.search.guards
+    done = yield [simplify(lab, each.program(), tasks, config.seed, guards) for each in found]
     return {each.name: result for each, result in zip(found, done, strict=True)}

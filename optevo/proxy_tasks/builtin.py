@@ -14,10 +14,11 @@ from optevo.errors import InputError, unknown
 from optevo.proxy_tasks.catalog import FULL_SIZE, TASKS
 from optevo.proxy_tasks.data import full_size, shipped
 from optevo.proxy_tasks.data.formats import Bytes, Images, Splits
+from optevo.proxy_tasks.data.measurements import FEATURES, measurements
 from optevo.proxy_tasks.data.passages import ERA_STARTS, WORDS, passages
 from optevo.proxy_tasks.models.convolutional import ConvNet, augment
-from optevo.proxy_tasks.models.layers import accuracy, cross_entropy
-from optevo.proxy_tasks.models.mlp import MLP, BagOfWords
+from optevo.proxy_tasks.models.layers import accuracy, cross_entropy, standardize
+from optevo.proxy_tasks.models.mlp import MLP, BagOfWords, forward
 from optevo.proxy_tasks.models.recurrent import GRU
 from optevo.proxy_tasks.models.transformer import Blocks, LanguageModel, VisionTransformer
 from optevo.proxy_tasks.task import Task, Tree
@@ -61,6 +62,14 @@ def _classifier(model: _Model, data: Splits[Tree]) -> _Parts:
     return {"init": model.init, "loss": loss, "metric": metric, **data._asdict()}
 
 
+def _regression(model: MLP, data: Splits[Tree], prepare: Callable[[Any], Array]) -> _Parts:
+    def loss(parameters: Tree, batch: Tree) -> Array:
+        inputs, targets = map(prepare, batch)
+        return jnp.mean((forward(parameters, inputs) - targets) ** 2)
+
+    return {"init": model.init, "loss": loss, **data._asdict()}
+
+
 def _convolutional(model: ConvNet, data: Splits[Images]) -> _Parts:
     def loss(parameters: Tree, batch: Tree, state: Tree, key: Array, training: bool) -> Tree:
         pixels = augment(batch[0], key) if training else batch[0]
@@ -100,6 +109,19 @@ def _images(validation: int | None = None) -> Splits[Images]:
     return shipped.images()._replace(validation=(pixels[:validation], labels[:validation]))
 
 
+def _halves() -> Splits[Tree]:
+    """The upper and the lower half of each shipped image."""
+    return Splits(*(tuple(np.hsplit(x.reshape(len(x), -1), 2)) for x, _ in shipped.images()))
+
+
+def _sparse(words: int, validation: int) -> _Parts:
+    """Passages whose words share `words` embeddings, by the remainder of their number."""
+    train, (rows, eras), test = ((rows % words, eras) for rows, eras in passages())
+    step = len(eras) // validation
+    data = Splits(train, (rows[::step][:validation], eras[::step][:validation]), test)
+    return _classifier(BagOfWords(words, (4, 16, len(ERA_STARTS) + 1)), data)
+
+
 def _vit(blocks: Blocks, grid: int, validation: int | None = None) -> _Parts:
     return _classifier(VisionTransformer(blocks, grid), _images(validation))
 
@@ -114,6 +136,9 @@ _ON_SHIPPED: dict[str, Callable[[], _Parts]] = {
     "mlp": lambda: _classifier(MLP((196, 32, 32, 10)), _images(4096)),
     "mlp-10x": lambda: _classifier(MLP((196, 64, 64, 10)), _images()),
     "mlp-100x": lambda: _classifier(MLP((196, 128, 128, 128, 10)), _images()),
+    "inpaint-10x": lambda: _regression(MLP((98, 64, 64, 98)), _halves(), standardize),
+    "regression": lambda: _regression(MLP((FEATURES, 32, 16, 1)), measurements(), jnp.asarray),
+    "sparse": lambda: _sparse(2048, validation=2048),
     "vit": lambda: _vit(Blocks(32, 1, 2, 64), grid=2, validation=3072),
     "vit-10x": lambda: _vit(Blocks(64, 1, 2, 128), grid=2),
     "vit-100x": lambda: _vit(Blocks(64, 2, 2, 256), grid=3),

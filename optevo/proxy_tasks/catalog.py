@@ -10,7 +10,7 @@ class Entry:
     Attributes:
         name: What `build` and the commands call it.
         description: Its model and data, in a line.
-        scale: Its training FLOPs over those of its family's proxy: `mlp`, `vit` or `lm`.
+        scale: Its training FLOPs over those of its family's proxy, such as `mlp` or `lm`.
         flops: The training FLOPs of one run, without the optimizer's.
         weights: The number of trained parameters.
         steps: The number of updates.
@@ -48,7 +48,10 @@ TASKS: dict[str, Entry] = {
         ("mlp", "MLP on clothing images", 3.28e8, 7_690, 300, 32, 0.009),
         ("mlp-10x", "wider MLP", 3.07e9, 17_418, 600, 64, 0.04),
         ("mlp-100x", "wider and deeper MLP", 3.34e10, 59_530, 850, 128, 0.27),
+        ("inpaint-10x", "MLP that draws an image's lower half", 3.2e9, 16_866, 600, 64, 0.04),
     ),
+    **_family(("regression", "MLP on features in unlike units", 1.25e8, 1_345, 300, 64, 0.009)),
+    **_family(("sparse", "small bag of words", 1.15e7, 8_340, 300, 32, 0.012)),
     **_family(
         ("vit", "vision transformer on clothing images", 1.71e9, 10_304, 300, 24, 0.05),
         ("vit-10x", "ViT, 1 block, 4 patches", 1.73e10, 36_992, 500, 40, 0.22),

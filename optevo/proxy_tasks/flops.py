@@ -1,11 +1,13 @@
 """How much arithmetic a task's training takes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 from jax.extend.core import Jaxpr, jaxpr_as_fun, jaxprs_in_params
 
+from optevo.proxy_tasks.own import first_batch
 from optevo.proxy_tasks.task import Task, Tree
 
 
@@ -22,16 +24,8 @@ def training_flops(task: Task) -> float:
     key = jax.random.key(0)
     parameters = jax.eval_shape(task.init, key)
     state = jax.eval_shape(task.init_state, key) if task.init_state else None
-    return task.steps * _flops(gradient, parameters, state, _batch_shapes(task, key), key)
-
-
-def _batch_shapes(task: Task, key: Any) -> Tree:
-    def batch(train: Tree) -> Tree:
-        if task.make_batch:
-            return task.make_batch(train, key, task.batch_size)
-        return jax.tree.map(lambda array: array[: task.batch_size], train)
-
-    return jax.eval_shape(batch, task.train)
+    batch = jax.eval_shape(partial(first_batch, task), task.train)
+    return task.steps * _flops(gradient, parameters, state, batch, key)
 
 
 def _flops(function: Callable[..., Any], *arguments: Any) -> float:

@@ -26,6 +26,7 @@ class Assessment:
         gains: Over tuned AdamW, in each run that it finished, in units of fitness.
         distance: How far the probe's first updates moved the weights.
         fall: How far they lowered the loss.
+        rates: For each task, the factor on `lr` that tuning found for it or for an ancestor.
     """
 
     outcome: Outcome
@@ -34,6 +35,7 @@ class Assessment:
     gains: tuple[float, ...] = ()
     distance: float | None = None
     fall: float | None = None
+    rates: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

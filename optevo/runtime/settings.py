@@ -32,8 +32,7 @@ def resolve(
     table = config.model_dump()
     search, rungs = table["search"], table["funnel"]["rungs"].values()
     for section, key in [
-        (search, "tasks"),
-        (search, "final_tasks"),
+        *((search, key) for key in ("tasks", "guard_tasks", "final_tasks")),
         *((r, "tasks") for r in rungs),
     ]:
         section[key] = list(dict.fromkeys(map(name_of, section[key])))
@@ -53,7 +52,7 @@ def resolve(
 def task_names(config: Config) -> set[str]:
     on_rungs = [task for rung in config.funnel.rungs.values() for task in rung.tasks]
     swept = [sweep.task for sweep in config.sweeps]
-    return {*config.search.tasks, *config.search.final_tasks, *on_rungs, *swept}
+    return {*config.search.all_tasks, *on_rungs, *swept}
 
 
 def program(config: Config, name: str) -> Program:

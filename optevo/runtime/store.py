@@ -64,6 +64,11 @@ class Store:
         row = next(self.rows("SELECT json FROM documents WHERE name = ?", name), None)
         return self.decode(row[0], kind) if row else None
 
+    def add_to(self, name: str, kind: type[list[T]], item: T) -> None:
+        """Append to the list `name`, unless it holds an equal item."""
+        items = self.get(name, kind) or []
+        self.put(**{name: items + [item] * (item not in items)})
+
     def decode(self, text: str, kind: type[T]) -> T:
         try:
             return cast(T, _adapter(cast(Any, kind)).validate_python(json.loads(text)))

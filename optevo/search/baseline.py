@@ -19,6 +19,7 @@ from optevo.runtime.lab import Lab
 from optevo.search.genome import from_tuned
 
 _ADAMW_LENGTH = 16
+_GUARD_WEIGHT = 0.2
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,10 @@ class Stage:
         baseline: The loss of tuned AdamW in this run.
         unit: How much loss is one unit of fitness: what AdamW gives up in a run half as long.
             That puts tasks on one scale, on which 1 is roughly twice as fast.
-        weight: Its share of the fitness. Each task has the same.
+        weight: Its share of the fitness. Each task but a guard has the same.
         rate: The factor on a child's learning rate that suited the warm start on this task.
         stretch: Its length over the first stage's.
+        guard: Whether only falling behind AdamW counts.
     """
 
     task: str
@@ -41,9 +43,12 @@ class Stage:
     weight: float
     rate: float
     stretch: float
+    guard: bool = False
 
     def gain(self, loss: float) -> float:
-        return (self.baseline - loss) / self.unit
+        gain = (self.baseline - loss) / self.unit
+        # A guard's say is bounded, or no rule could be taken up first and mended afterwards.
+        return min(gain, 0) / (1 + abs(gain)) if self.guard else gain
 
 
 def penalty_of(program: Program, for_length: float, for_cost: float) -> float:
@@ -63,7 +68,7 @@ class Groundwork:
 
 def groundwork(lab: Lab, config: Config) -> Procedure[Groundwork]:
     search = config.search
-    counts = dict.fromkeys(search.final_tasks, 1) | dict.fromkeys(search.tasks, search.seeds)
+    counts = dict.fromkeys(search.all_tasks, 1) | dict.fromkeys(search.tasks, search.seeds)
     adamw = settings.program(config, settings.BASELINE)
     starts = [settings.program(config, name) for name in search.warm_start]
 
@@ -99,11 +104,14 @@ def groundwork(lab: Lab, config: Config) -> Procedure[Groundwork]:
             raise InputError(f"task {task!r}: even tuned AdamW diverges; is the loss finite?")
         gap = fmean(result.loss for result in results[len(trials) :]) - fmean(full)
         unit = max(gap, 0.01 * abs(fmean(full)), 1e-12)
-        shared = unit, 1 / len(counts) / len(trials), rates[task], steps / first_steps
+        guard = task in search.guards
+        weight = _GUARD_WEIGHT if guard else 1 / (len(counts) - len(search.guards)) / len(trials)
+        shared = unit, weight, rates[task], steps / first_steps, guard
         return [Stage(task, t.seed, loss, *shared) for t, loss in zip(trials, full, strict=True)]
 
     by_task = dict(zip(counts, (yield [stages_of(task) for task in counts]), strict=True))
     stages = [by_task[task][n] for n in range(search.seeds) for task in search.tasks]
+    stages += [by_task[task][0] for task in search.guards]
     stages += [by_task[task][0] for task in search.final_tasks if task not in search.tasks]
     texts = [str(start if search.tune_start else inline_constants(start)) for start in starts]
     return Groundwork(stages, texts)
@@ -112,12 +120,12 @@ def groundwork(lab: Lab, config: Config) -> Procedure[Groundwork]:
 def fitness_of(lab: Lab, config: Config, tuned: Mapping[str, Program]) -> Procedure[float | None]:
     """Of a program from outside the search, given as it was tuned on each task.
 
-    Its length is not held against it, since that penalty only steers evolution.
+    Its length and the guard tasks are not held against it, since they only steer evolution.
     """
     ground = lab.store.get("groundwork", Groundwork)
-    if not ground or any(stage.task not in tuned for stage in ground.stages):
+    stages = [stage for stage in ground.stages if not stage.guard] if ground else []
+    if not stages or any(stage.task not in tuned for stage in stages):
         return None
-    stages = ground.stages
     results = yield [Trial(tuned[s.task], s.task, s.seed, lab.facts[s.task].steps) for s in stages]
     gain = sum(s.weight * s.gain(result.loss) for s, result in zip(stages, results, strict=True))
     weights = 0.0, config.search.cost_penalty

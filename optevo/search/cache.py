@@ -4,6 +4,9 @@ from dataclasses import replace
 
 from optevo.runtime.children import Assessment
 
+_NO_RATES: dict[str, float] = {}
+"""Shared, as a dictionary for each of millions of children would double the cache."""
+
 
 class Cache:
     def __init__(self, detailed: float) -> None:
@@ -20,7 +23,7 @@ class Cache:
 
     def fill(self, key: str, number: int, assessment: Assessment) -> None:
         if number >= self._detailed:
-            assessment = replace(assessment, gains=(), distance=None, fall=None)
+            assessment = replace(assessment, gains=(), distance=None, fall=None, rates=_NO_RATES)
         self._entries[key] = number, assessment
 
     def original(self, key: str) -> tuple[int, Assessment]:

@@ -40,7 +40,7 @@ def check_search(search: Search) -> None:
 def evolve(lab: Lab, config: Config) -> None:
     """Start the search in the lab's store or go on with it, until the budget is spent."""
     search = config.search
-    lab.prepare([*search.tasks, *search.final_tasks])
+    lab.prepare(search.all_tasks)
     ground = lab.store.get("groundwork", Groundwork)
     if not ground:
         # Tuning takes a while and changes little but numbers, so most faults show before it.
@@ -66,7 +66,7 @@ class Driver:
         _check_starts(search, self._space, starts)
         self._lookahead, self._warned = search.lookahead, False
         self._evolution = Evolution(search, config.seed, self._space, starts)
-        self._assessor = Assessor.of(search, ground.stages, lab.handles)
+        self._assessor = Assessor(search, ground.stages, lab.handles)
         self._cache = Cache(len(starts) if search.selective else math.inf)
         self._totals = children.totals(lab.store)
         self._pending: deque[tuple[Proposal, str, bool]] = deque()
@@ -146,7 +146,7 @@ class Driver:
         parent = proposal.parent.assessment if proposal.parent else None
         model = parent if parent and parent.outcome == "ok" else None
         match = proposal.mutation not in OF_THE_FRAME
-        job = partial(self._assessor.assess, prune(proposal.program), model, match)
+        job = partial(self._assessor.assess, prune(proposal.program), model, proposal.pace, match)
         self._lab.pool.submit(proposal.id, job)
         self._in_flight += 1
 

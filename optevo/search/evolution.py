@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
 from random import Random
+from statistics import fmean
 
 from optevo.configs.schema import Search
 from optevo.dsl.parser import parse
@@ -42,6 +43,7 @@ class Proposal:
     parent: Member | None
     mutation: str
     program: Program
+    pace: Assessment | None = None
 
 
 class Evolution:
@@ -84,7 +86,7 @@ class Evolution:
         entrants = random.choices(self._population, k=self._search.tournament)
         parent = max(entrants, key=lambda member: member.fitness)
         name, child = mutate(parent.program, random, self._space, self._search.mutations)
-        return Proposal(number, parent, name, child)
+        return Proposal(number, parent, name, child, self._pace() if self._search.hurdle else None)
 
     def expect(self, *, trained: bool) -> None:
         """Count the next child as proposed, and say whether it needs training."""
@@ -94,6 +96,17 @@ class Evolution:
 
     def tell(self, member: Member) -> None:
         self._told[member.id] = member
+
+    def _pace(self) -> Assessment | None:
+        """The mean of the population's better half.
+
+        A parent was chosen for its luck too. Held to its results, few children would pass, nothing
+        would age, and the search would stall.
+        """
+        ranked = sorted(self._population, key=lambda member: -member.fitness)
+        half = [m for m in ranked[: (len(ranked) + 1) // 2] if m.assessment.outcome == "ok"]
+        gains = tuple(map(fmean, zip(*(each.assessment.gains for each in half), strict=True)))
+        return Assessment("ok", 0.0, fmean(each.fitness for each in half), gains) if half else None
 
     def _must_see_oldest(self) -> bool:
         lookahead = self._search.lookahead

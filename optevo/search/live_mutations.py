@@ -6,17 +6,28 @@ most a few random ops.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import count
 from random import Random
 from typing import Any
 
 from optevo.dsl.ops import OPS, Op
-from optevo.dsl.program import Operand, Program, Statement, temporaries
+from optevo.dsl.program import Operand, Program, Statement
+from optevo.dsl.prune import prune
 from optevo.dsl.shapes import Shape
 from optevo.proxy_tasks.tuning import rounded
 from optevo.search.space import Space
 
 _Build = Callable[[str, list[str], Iterator[str]], list[Statement]]
 """From a value, the values in scope and fresh names, to statements whose last replaces it."""
+
+_SIZES = (
+    ("sqrt",),
+    ("norm",),
+    ("rms",),
+    ("square", "row_mean", "sqrt"),
+    ("square", "column_mean", "sqrt"),
+)
+"""Chains of ops that measure a size: of each element, tensor, row or column."""
 
 
 def wrap(program: Program, random: Random, space: Space) -> Program | None:
@@ -44,19 +55,86 @@ def wrap(program: Program, random: Random, space: Space) -> Program | None:
     return _rerouted(program, random, build)
 
 
+def rescale(program: Program, random: Random, space: Space) -> Program | None:
+    """Divide or multiply a value by a measure of its own size, or of another value's."""
+    allowed = {op.name for op in space.ops}
+    measures = [each for each in _SIZES if {*each, "divide", "multiply"} <= allowed]
+    if not measures:
+        return None
+    ops = [*random.choice(measures), *["sqrt"] * ("sqrt" in allowed and random.random() < 0.3)]
+
+    def build(value: str, scope: list[str], fresh: Iterator[str]) -> list[Statement]:
+        source = value if random.random() < 0.6 else random.choice(scope)
+        made: list[Statement] = []
+        join = "divide" if source == value else random.choice(["divide", "multiply"])
+        for op in ops:
+            made.append(Statement(next(fresh), op, (made[-1].target if made else source,)))
+        return [*made, Statement(next(fresh), join, (value, made[-1].target))]
+
+    return _rerouted(program, random, build)
+
+
+def blend(program: Program, random: Random, space: Space) -> Program | None:
+    """Mix a value with one of those that it was computed from."""
+    if OPS["interpolate"] not in space.ops:
+        return None
+
+    def build(value: str, scope: list[str], fresh: Iterator[str]) -> list[Statement]:
+        sources = [each for each in scope if value in _downstream(program, each) - {each}]
+        operands = random.choice(sources or scope), value, round(random.uniform(0.5, 0.95), 2)
+        return [Statement(next(fresh), "interpolate", operands)]
+
+    return _rerouted(program, random, build)
+
+
 def average(program: Program, random: Random, space: Space) -> Program | None:
     """Replace a value with its running average, kept in a new slot."""
     if OPS["interpolate"] not in space.ops:
         return None
-    taken = {*program.inputs, *(each.target for each in program.statements)}
-    slot = next(name for name in (f"s{n}" for n in range(1, 10**6)) if name not in taken)
-    mean = next(temporaries(taken))
+    slot, mean = next(_slot_names(program)), next(program.fresh_names())
     child = _rerouted(
         program,
         random,
         lambda value, *_: [Statement(mean, "interpolate", (value, slot, _decay(random)))],
     )
     return child and replace(child, slots=(*child.slots, slot), returns=(*child.returns, mean))
+
+
+def graft(program: Program, random: Random, space: Space) -> Program | None:
+    """Move or copy a statement to another value, with all that makes its other operands.
+
+    Those are then made from that value where they were made from the gradient. So a program can
+    reuse its own parts, and change the order in which it applies them.
+    """
+    varying = _downstream(program, program.gradient, *program.slots)
+    donors = [
+        position
+        for position, each in enumerate(program.statements)
+        if len(varying.intersection(each.operands)) > 1 and each.operands[0] in varying
+    ]
+    if not donors:
+        return None
+    position = random.choice(donors)
+    _, op, (through, *others) = program.statements[position]
+    needed = _upstream(program, others, through)
+    moved = _changed(program, position, op="identity", operands=(through,))
+    host = prune(moved) if random.random() < 0.6 else program
+    results = dict(zip(program.slots, program.returns[1:], strict=True))
+    slots = dict(zip((s for s in program.slots if s in needed), _slot_names(host), strict=False))
+    names: dict[Operand, Operand] = {}
+    names.update(slots.items())
+
+    def build(value: str, scope: list[str], fresh: Iterator[str]) -> list[Statement]:
+        part = [each for each in program.statements if each.target in needed]
+        names.update({each.target: next(fresh) for each in part})
+        names.update(dict.fromkeys([through, *[program.gradient] * (random.random() < 0.7)], value))
+        copies = [_copied(each, names, random) for each in part]
+        return [*copies, Statement(next(fresh), op, (value, *(names.get(x, x) for x in others)))]
+
+    if not (child := _rerouted(host, random, build)):
+        return None
+    returns = (str(names.get(results[slot], results[slot])) for slot in slots)
+    return replace(child, slots=(*child.slots, *slots.values()), returns=(*child.returns, *returns))
 
 
 def swap(program: Program, random: Random, space: Space) -> Program | None:
@@ -106,24 +184,28 @@ def nudge(program: Program, random: Random, space: Space) -> Program | None:
     return replace(program, statements=statements)
 
 
+ALL = wrap, rescale, blend, average, graft, swap, rewire, bypass, nudge
+
+
 def _rerouted(program: Program, random: Random, build: _Build) -> Program | None:
-    """Pick a place where a varying value is read, and read a new value there instead."""
+    """Pick a place where a varying value is read, and read a new value there instead.
+
+    In scope is every varying value that does not depend on that place, wherever it stands.
+    """
     end = len(program.statements)
     rows = [*(each.operands for each in program.statements), program.returns]
-    varying = [program.weights, program.gradient, *program.slots]
-    scopes = []
-    for target, _, operands in program.statements:
-        scopes.append(len(varying))
-        varying += [target] * any(each in varying for each in operands)
+    inputs = [program.weights, program.gradient, *program.slots]
+    varying = _downstream(program, *inputs)
     places = [(i, j) for i, row in enumerate(rows) for j, each in enumerate(row) if each in varying]
     if not places:
         return None
     position, index = (end, 0) if random.random() < 0.25 else random.choice(places)
-    value = str(rows[position][index])
-    new = build(value, varying[: [*scopes, None][position]], program.fresh_names())
-    chosen = {(position, index)}
+    value, chosen = str(rows[position][index]), {(position, index)}
     if random.random() < 0.4:  # And everywhere after.
         chosen |= {(i, j) for i, j in places if i >= position and rows[i][j] == value}
+    later = _downstream(program, *(program.statements[i].target for i, _ in chosen if i < end))
+    scope = inputs + [s.target for s in program.statements if s.target in varying - later]
+    new = build(value, scope, program.fresh_names())
     *operand_rows, returns = (
         tuple(new[-1].target if (i, j) in chosen else each for j, each in enumerate(row))
         for i, row in enumerate(rows)
@@ -131,8 +213,42 @@ def _rerouted(program: Program, random: Random, build: _Build) -> Program | None
     old = [
         s._replace(operands=row) for s, row in zip(program.statements, operand_rows, strict=True)
     ]
-    statements = (*old[:position], *new, *old[position:])
-    return replace(program, statements=statements, returns=tuple(map(str, returns)))
+    before, after = ([s for s in old if (s.target in later) is side] for side in (False, True))
+    return replace(program, statements=(*before, *new, *after), returns=tuple(map(str, returns)))
+
+
+def _downstream(program: Program, *names: str) -> set[str]:
+    """These values, and all that are computed from them."""
+    found = set(names)
+    for target, _, operands in program.statements:
+        if not found.isdisjoint(operands):
+            found.add(target)
+    return found
+
+
+def _upstream(program: Program, operands: list[Operand], given: Operand) -> set[Operand]:
+    """These operands, and all that makes them from `given`, in this step or an earlier one."""
+    sources: dict[Operand, tuple[Operand, ...]] = {s.target: s.operands for s in program.statements}
+    sources |= {slot: (new,) for slot, new in zip(program.slots, program.returns[1:], strict=True)}
+    found: set[Operand] = set()
+    waiting = set(operands) - {given}
+    while waiting:
+        found |= waiting
+        waiting = {each for name in waiting for each in sources.get(name, ())} - found - {given}
+    return found
+
+
+def _copied(statement: Statement, names: dict[Operand, Operand], random: Random) -> Statement:
+    """An average gets a new length, as the one that suited it elsewhere says little."""
+    target, op, operands = statement
+    if op == "interpolate":
+        operands = (*operands[:2], _decay(random))
+    return Statement(str(names[target]), op, tuple(names.get(x, x) for x in operands))
+
+
+def _slot_names(program: Program) -> Iterator[str]:
+    taken = {*program.inputs, *(each.target for each in program.statements)}
+    return (name for number in count(1) if (name := f"s{number}") not in taken)
 
 
 def _applying(op: Op, value: str, scope: list[str], random: Random, target: str) -> Statement:

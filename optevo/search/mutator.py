@@ -23,10 +23,9 @@ _ATTEMPTS = 100
 
 def _inside_frame(mutation: Mutation) -> Mutation:
     def mutate(genome: Program, random: Random, space: Space) -> Program | None:
-        if not space.framed:
-            return mutation(genome, random, space)
-        core = mutation(core_of(genome), random, space)
-        return core and framed(core, genome.lr, decay_of(genome))
+        core = mutation(core_of(genome) if space.framed else genome, random, space)
+        core = core and space.written_out(core)
+        return framed(core, genome.lr, decay_of(genome)) if core and space.framed else core
 
     return mutate
 
@@ -34,7 +33,7 @@ def _inside_frame(mutation: Mutation) -> Mutation:
 def _on_live_code(mutation: Mutation) -> Mutation:
     def mutate(program: Program, random: Random, space: Space) -> Program | None:
         child = mutation(single_assignment(prune(program)), random, space)
-        return child and tidy(child)
+        return child and tidy(space.written_out(child))
 
     return _inside_frame(mutate)
 
@@ -52,10 +51,7 @@ OF_THE_FRAME: Mapping[str, Mutation] = {"rate": _rate, "decay": _decay}
 MUTATIONS: Mapping[str, Mutation] = {
     **{each.__name__: _inside_frame(each) for each in (blind.insert, blind.delete, blind.modify)},
     "random": _inside_frame(blind.random_program),
-    **{
-        each.__name__: _on_live_code(each)
-        for each in (live.wrap, live.average, live.swap, live.rewire, live.bypass, live.nudge)
-    },
+    **{each.__name__: _on_live_code(each) for each in live.ALL},
     **OF_THE_FRAME,
 }
 

@@ -1,11 +1,14 @@
 """The programs that a search may visit."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from random import Random
 
 from optevo.configs.schema import Search
+from optevo.dsl.custom import CustomOp
 from optevo.dsl.measures import Tensors, state_size
 from optevo.dsl.ops import OP_SETS, OPS, SPELLINGS, Op, Scope
+from optevo.dsl.parser import parse_ops
 from optevo.dsl.program import Program
 from optevo.dsl.typecheck import ShapeError, slot_shapes
 from optevo.errors import InputError, unknown
@@ -24,11 +27,21 @@ class Space:
     max_state: float
     max_statements: int
     tensors: Tensors
+    custom: Mapping[str, CustomOp]
 
     @classmethod
     def of(cls, search: Search, tensors: Tensors) -> "Space":
         limits = search.max_slots, search.max_state, search.max_statements
-        return cls(allowed_ops(search), search.tune_start, *limits, tensors)
+        return cls(allowed_ops(search), search.tune_start, *limits, tensors, _custom_ops(search))
+
+    def written_out(self, program: Program) -> Program:
+        """With the statements of each custom op in place of its call."""
+        if not self.custom:
+            return program
+        fresh, statements = program.fresh_names(), []
+        for each in program.statements:
+            statements += op.inlined(each, fresh) if (op := self.custom.get(each.op)) else [each]
+        return replace(program, statements=tuple(statements))
 
     def fault(self, program: Program) -> str | None:
         """Why `program` is outside this space, if it is."""
@@ -48,7 +61,7 @@ class Space:
     def draw(self, random: Random, arity: int | None = None) -> Op | None:
         """An op for a mutation of live code: first an op set, then an op of it."""
         fitting = [op for op in self.ops if arity in (None, op.arity) and op.arity]
-        sets = [[op for op in fitting if op.name in names] for names in OP_SETS.values()]
+        sets = [[op for op in fitting if op.name in s] for s in (*OP_SETS.values(), self.custom)]
         if not fitting:
             return None
         ops = random.choice([each for each in sets if each])
@@ -60,7 +73,12 @@ def allowed_ops(search: Search) -> tuple[Op, ...]:
     names = _expand(search.ops, "ops") - _expand(search.exclude_ops, "exclude_ops")
     if not names:
         raise InputError("search.exclude_ops leaves none of search.ops")
-    return tuple(op for op in OPS.values() if op.name in names)
+    custom = (Op(op.name, "x" * op.arity, "") for op in _custom_ops(search).values())
+    return (*(op for op in OPS.values() if op.name in names), *custom)
+
+
+def _custom_ops(search: Search) -> dict[str, CustomOp]:
+    return parse_ops(search.custom_ops, "search.custom_ops") if search.custom_ops.strip() else {}
 
 
 def _expand(names: list[str], key: str) -> set[str]:

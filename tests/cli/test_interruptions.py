@@ -25,6 +25,7 @@ from tests.support.commands import (
     importing,
     spawned,
     started,
+    stored,
     substance,
     wait_for,
 )
@@ -46,13 +47,6 @@ def search(folder, workers, task=tasks.TINY):
 
 def resume(folder, workers):
     return "resume", folder, "--task", tasks.TINY, "--workers", workers
-
-
-def stored(folder, table="trials UNION ALL SELECT count(*) FROM children"):
-    if not store.is_run(folder):
-        return 0
-    with store.reading(folder) as opened:
-        return sum(rows for (rows,) in opened.rows(f"SELECT count(*) FROM {table}"))
 
 
 def descendants(process):

@@ -104,7 +104,7 @@ def test_the_summary_is_one_printable_line():
         ("beta=0.9", "m=0.9", "line 1: two parameters have the same name"),
         ("beta=0.9", "beta=0.9, **rest", "line 1: *args and **kwargs"),
         ("w, g, m, ", "w, ", "line 1: the first two parameters"),
-        ("def", "import jax\ndef", "line 1: expected one plain 'def'"),
+        ("def", "import jax\ndef", "line 1: expected a plain 'def'"),
         ("update, m", "update, m\ntrain()", "line 6: nothing may follow the function"),
     ],
     ids=lambda text: text[:20],

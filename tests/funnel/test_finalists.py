@@ -68,6 +68,11 @@ def test_noise_is_seldom_taken_for_a_parting(world, tmp_path):
     assert sum(each.noise for each in found) / 6 == pytest.approx(0.01 / 2**0.5, rel=0.3)
 
 
+def test_the_fittest_yields_its_place_only_to_more_than_chance(world, tmp_path):
+    found = selection(world, searched(tmp_path, [1, 2, 4.02, 4.03, 4]))
+    assert found.finalists[0].child == 4
+
+
 def test_near_copies_and_the_warm_start_are_no_finalists(world, tmp_path):
     forms = ["g", FORMS[1], FORMS[2], FORMS[2], f"abs({FORMS[2]})"]
     found = selection(world, searched(tmp_path, [9, 2, 3, 5, 4], forms))
@@ -93,4 +98,4 @@ def test_finalists_are_chosen_on_tasks_that_the_search_never_saw():
     config = load_config("default")
     tasks, _ = larger_tasks(config)
     assert len(tasks) == 2
-    assert not {*tasks} & {*config.search.tasks, *config.search.final_tasks}
+    assert not {*tasks} & {*config.search.all_tasks}

@@ -1,6 +1,7 @@
 """Simplification by ablation, with real training unless a test takes the made-up `world`."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ from optevo.dsl.algebra.same import same
 from optevo.dsl.parser import parse
 from optevo.funnel import simplification
 from optevo.funnel.ablations import ablations
-from tests.funnel.made_up import loss_of
+from optevo.proxy_tasks.result import Result
+from optevo.proxy_tasks.trial import Trial
+from tests.funnel.made_up import drive, loss_of
 from tests.funnel.padding import padded
 from tests.support.commands import command
 from tests.support.programs import CASES, case, rule
@@ -66,6 +69,19 @@ def test_what_training_needs_is_kept_and_the_try_is_shown(world):
     found = optevo.simplify(rule("sin(tanh(g)) * lr", "lr"), tasks="mlp", **world.where)
     assert ops(parse(found.source)) == {"tanh", "multiply"}
     assert {each.description for each in found.steps if not each.kept} >= {"drop tanh"}
+
+
+def test_a_cut_that_harms_only_a_guard_is_not_made():
+    def needs_tanh(trial):
+        return loss_of(trial) * (
+            1.5 if trial.task == "sparse" and "tanh" not in ops(trial.program) else 1
+        )
+
+    lab = SimpleNamespace(trials=lambda p, tasks, seeds: [Trial(p, *tasks, s, 9) for s in seeds])
+    for guards, kept in [([], set()), (["sparse"], {"tanh"})]:
+        job = simplification.simplify(lab, rule("sin(tanh(g)) * lr", "lr"), ["mlp"], 0, guards)
+        found = drive(job, lambda trial: Result("ok", needs_tanh(trial)))
+        assert ops(parse(found.source)) == {"multiply", *kept}
 
 
 def test_a_program_that_diverges_is_only_rewritten(world):

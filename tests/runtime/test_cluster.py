@@ -6,6 +6,7 @@ The test runs this file as a program in the head's namespaces.
 import hashlib
 import os
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,11 +14,14 @@ import time
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 
 from optevo.errors import InputError
 from optevo.runtime.pool import Lost, shared
 from optevo.runtime.workers import open_pool
+from tests.support import tasks
+from tests.support.commands import ROOT, ended, spawned, started, stored, substance, wait_for
 
 # When the first process of a PID namespace ends, so do all the others.
 UNSHARE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -37,7 +41,7 @@ def namespaces_work():
 
 
 @pytest.mark.cluster
-def test_every_result_arrives_through_faults():
+def test_jobs_and_a_whole_search_come_through_faults_unchanged():
     if not namespaces_work():
         pytest.skip("needs network namespaces")
     environment = {
@@ -53,8 +57,18 @@ def test_every_result_arrives_through_faults():
         "RAY_health_check_timeout_ms": "1000",
         "RAY_health_check_failure_threshold": "3",
     }
-    command = [*OUTER, "sh", "-c", '"$@"; exit', "sh", sys.executable, __file__]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
+    command = [
+        *OUTER,
+        "sh",
+        "-c",
+        '"$@"; exit',
+        "sh",
+        sys.executable,
+        "-m",
+        "tests.runtime.test_cluster",
+    ]
+    options = {"capture_output": True, "text": True, "timeout": 400}
+    done = subprocess.run(command, env=environment, cwd=ROOT, **options)
     assert (done.stdout, done.stderr) == ("survived\n", "")
 
 
@@ -117,9 +131,42 @@ def await_size(pool, size):
         pool.collect()
 
 
+def search(name):
+    """On a task whose file only the head has."""
+    file = shutil.copy(tasks.__file__, SCRATCH)
+    where = "--out", f"{SCRATCH}/{name}", "--address", ADDRESS, "--set=workers.job_timeout=20"
+    return "search", "smoke", *tasks.OPTIONS, "--programs", 400, "--task", f"{file}:tiny", *where
+
+
+def signal_a_worker(node, number):
+    def workers():
+        inside = psutil.Process(node.pid).children(recursive=True)
+        return [each for each in inside if each.name().startswith("ray::Worker")]
+
+    wait_for(workers)
+    workers()[0].send_signal(number)
+
+
+def search_through_faults(doomed, survivor):
+    assert spawned(*search("calm"), "--workers", 1).code == 0
+    faults = [
+        (1, lambda: signal_a_worker(doomed, signal.SIGKILL)),
+        (60, lambda: (doomed.kill(), start_node(5))),
+        (200, lambda: signal_a_worker(survivor, signal.SIGSTOP)),
+    ]
+    with started(*search("rough")) as process:
+        for moment, fault in faults:
+            wait_for(lambda n=moment: stored(Path(SCRATCH, "rough"), "children") >= n, process)
+            assert process.poll() is None
+            fault()
+        result = ended(process)
+    assert result.code == 0, result.err
+    assert substance(f"{SCRATCH}/rough") == substance(f"{SCRATCH}/calm")
+
+
 def scenario():
     start_head()
-    doomed, _ = start_node(2), start_node(3)
+    doomed, old = start_node(2), start_node(3)
     with open_pool(None, ADDRESS, job_timeout=3) as pool:
         pool.share("data", PAYLOAD)
         await_size(pool, 2)
@@ -128,16 +175,18 @@ def scenario():
         await_size(pool, 2)
         assert run(pool, midway=doomed.kill) >= {"3"}
         assert pool.size == 1
-        start_node(4)
+        new = start_node(4)
         run(pool, partial(digest_after, signal.SIGSTOP))
         await_size(pool, 2)
         assert run(pool) == {"3", "4"}
+
+    search_through_faults(old, new)
 
     # What `ray job submit` sets. The number caps the pool, and the workers above are gone.
     os.environ |= {"RAY_JOB_CONFIG_JSON_ENV_VAR": '{"runtime_env": {}}', "RAY_ADDRESS": ADDRESS}
     with open_pool(1) as pool:
         pool.share("data", PAYLOAD)
-        assert run(pool) in ({"3"}, {"4"})
+        assert run(pool) in ({"4"}, {"5"})
 
     os.environ["RAY_AUTH_TOKEN"] = "wrong"
     with pytest.raises(InputError, match="needs its token"), open_pool(1, ADDRESS):

@@ -46,8 +46,8 @@ class Shuffling:
         return [(key, made_up(*self.jobs[key])) for key in keys]
 
 
-def made_up(program, parent, match):
-    random = Random(f"{program} {parent} {match}")
+def made_up(program, parent, pace, match):
+    random = Random(f"{program} {parent} {pace} {match}")
     outcome = random.choice(["ok"] * 5 + ["stopped", "rejected", "diverged", "failed"])
     if outcome == "failed" and parent:
         return Lost("it was killed")
@@ -154,7 +154,7 @@ def test_a_warm_start_that_is_given_twice_breeds_with_its_whole_assessment():
     pool = Shuffling()
     found = fresh(pool, budget={"programs": 30}, warm_start=["lion", "lion"], tournament=1)[0]
     assert found[1].outcome == "cached" and any(child.parent == 1 for child in found)
-    assert all(parent.gains for _, parent, _ in pool.jobs.values() if parent)
+    assert all(parent.gains for _, parent, *_ in pool.jobs.values() if parent)
 
 
 def test_minutes_only_choose_where_to_stop_and_count_across_resumes(reference, monkeypatch):

@@ -55,6 +55,17 @@ def test_a_selective_population_takes_only_new_children_that_trained_to_the_end(
     assert len(set(found)) > 10
 
 
+def test_the_hurdles_are_set_by_the_better_half_and_not_by_the_parent():
+    evolution = evolution_of(population=4, hurdle=0.3)
+    for number, fitness in enumerate([0, 9, 1, 5, 3]):
+        assert evolution.is_ready()
+        evolution.expect(trained=True)
+        evolution.tell(Member(number, START, Assessment("ok", 1, fitness, (fitness, -fitness))))
+    assert evolution.is_ready()
+    pace = evolution.ask().pace
+    assert (pace.fitness, pace.gains) == (7, (7, -7))
+
+
 def test_the_lookahead_counts_children_that_need_training():
     found = parents(40, lambda n: n, lambda n: n % 2 == 0, lookahead=4, tournament=200)
     assert found[10:] == [number - 8 + number % 2 for number in range(10, 40)]

@@ -14,6 +14,7 @@ from optevo.dsl.library import built_in
 from optevo.dsl.measures import state_size
 from optevo.dsl.parser import parse
 from optevo.dsl.typecheck import slot_shapes
+from optevo.search import live_mutations
 from optevo.search.genome import core_of, decay_of, from_tuned, with_rate
 from optevo.search.mutator import MUTATIONS, OF_THE_FRAME, mutate
 from optevo.search.space import Space
@@ -62,7 +63,7 @@ def check(child, space):
 @pytest.mark.parametrize("name", MUTATIONS)
 def test_children_are_valid_and_keep_the_frame(name):
     space, start = space_of(exclude_ops=[]), from_tuned(built_in("adamw"), 1e-4)
-    pairs = list(walk(start, space, {name: 3} | {"wrap": 1, "average": 0.2}, 50))
+    pairs = list(walk(start, space, {name: 3} | {"wrap": 1, "average": 0.2}, 75))
     for _, child in pairs:
         check(child, space)
         assert not core_of(child).reads("lr")
@@ -98,6 +99,32 @@ def test_a_child_depends_on_its_random_numbers_and_not_on_the_order_of_the_confi
     weights = dict.fromkeys(MUTATIONS, 1)
     start, backwards = from_tuned(built_in("adamw"), 1e-4), dict(reversed(weights.items()))
     assert [*walk(start, space_of(), weights, 40)] == [*walk(start, space_of(), backwards, 40)]
+
+
+def test_a_value_can_be_read_from_a_later_statement_that_does_not_depend_on_the_reader():
+    text = "def train(w, g, v):\n v = interp(g * g, v, 0.9)\n return orthogonalize(g) / v, v"
+    space, random = replace(space_of(), framed=False), Random(0)
+    found = {fingerprint(mutate(parse(text), random, space, {"rewire": 1})[1]) for _ in range(400)}
+    assert fingerprint(parse(text.replace("g * g", "g * orthogonalize(g)"))) in found
+
+
+def test_a_graft_moves_a_part_with_its_slot_and_feeds_it_from_its_new_place(monkeypatch):
+    text = "def train(w, g, v):\n {}\n v = interp(x * x, v, 0.9)\n return {}, v"
+    before = parse(text.format("x = g", "tanh(sin(g) / sqrt(v))"))
+    after = parse(text.format("x = tanh(sin(g))", "x / sqrt(v)"))
+    space, random = replace(space_of(), framed=False), Random(0)
+    monkeypatch.setattr(live_mutations, "_decay", lambda _: 0.9)
+    found = [mutate(before, random, space, {"graft": 1})[1] for _ in range(200)]
+    assert fingerprint(after) in map(fingerprint, found)
+    assert all(ops_of(child) <= ops_of(before) for child in found)
+
+
+@pytest.mark.parametrize("name", [each.__name__ for each in live_mutations.ALL])
+def test_no_one_mutation_turns_plain_descent_into_an_adaptive_or_orthogonalized_momentum(name):
+    start, random = from_tuned(built_in("sgd"), 0), Random(0)
+    for _ in range(200):
+        child = core_of(mutate(start, random, space_of(), {name: 1})[1])
+        assert not child.slots or ops_of(child) == {"interpolate"}
 
 
 def test_a_mutation_that_cannot_apply_gives_the_parent():

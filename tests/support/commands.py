@@ -13,6 +13,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from optevo.cli import main
+from optevo.runtime import store
 from optevo.runtime.environment import environment
 
 ROOT = Path(__file__).parents[2]
@@ -91,6 +92,13 @@ def wait_for(condition, process=None):
         time.sleep(0.005)
 
 
+def stored(folder, table="trials UNION ALL SELECT count(*) FROM children"):
+    if not store.is_run(folder):
+        return 0
+    with store.reading(folder) as opened:
+        return sum(rows for (rows,) in opened.rows(f"SELECT count(*) FROM {table}"))
+
+
 def substance(folder):
     """All that a run holds, but for how long things took and where its task's file lay."""
 
@@ -99,12 +107,12 @@ def substance(folder):
         return json.loads(text, object_hook=lambda d: {k: d[k] for k in d if k not in passing})
 
     uri = f"{Path(folder, 'run.sqlite').absolute().as_uri()}?mode=ro"
-    with closing(sqlite3.connect(uri, uri=True)) as store:
-        rows = store.execute("SELECT * FROM children ORDER BY id")
+    with closing(sqlite3.connect(uri, uri=True)) as file:
+        rows = file.execute("SELECT * FROM children ORDER BY id")
         return {
             "children": [(*row[:12], *row[13:]) for row in rows],
-            "trials": {k: timeless(r) for k, r in store.execute("SELECT key, result FROM trials")},
-            **{name: timeless(text) for name, text in store.execute("SELECT * FROM documents")},
+            "trials": {k: timeless(r) for k, r in file.execute("SELECT key, result FROM trials")},
+            **{name: timeless(text) for name, text in file.execute("SELECT * FROM documents")},
         }
 
 

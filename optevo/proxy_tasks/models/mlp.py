@@ -23,7 +23,7 @@ class MLP:
 
     def logits(self, parameters: Tree, pixels: Array) -> Array:
         """A row for each image."""
-        return _forward(parameters, standardize(pixels.reshape(len(pixels), -1)))
+        return forward(parameters, standardize(pixels.reshape(len(pixels), -1)))
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,15 @@ class BagOfWords:
 
     def logits(self, parameters: Tree, words: Array) -> Array:
         """A row for each passage."""
-        return _forward(parameters["layers"], jnp.mean(parameters["embedding"][words], axis=1))
+        return forward(parameters["layers"], jnp.mean(parameters["embedding"][words], axis=1))
 
 
 def _layers(widths: tuple[int, ...]) -> Tree:
     return [{"weight": dense(a, b), "bias": jnp.zeros(b)} for a, b in pairwise(widths)]
 
 
-def _forward(layers: Tree, x: Array) -> Array:
+def forward(layers: Tree, x: Array) -> Array:
+    """Dense layers with ReLU between them."""
     for i, layer in enumerate(layers):
         x = (jax.nn.relu(x) if i else x) @ layer["weight"] + layer["bias"]
     return x

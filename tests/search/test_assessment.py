@@ -1,0 +1,147 @@
+"""The probe, the hurdles, the guards and retuning, on losses that follow a formula."""
+
+import math
+from dataclasses import replace
+from random import Random
+from statistics import fmean
+from types import SimpleNamespace
+
+import pytest
+
+from optevo.configs.loading import load_config
+from optevo.proxy_tasks.result import Result
+from optevo.search import assessment
+from optevo.search.assessment import Assessor, best_rate
+from optevo.search.baseline import Stage
+from optevo.search.genome import framed
+from tests.support.programs import rule
+
+PROXIES, GUARD = ("small", "large"), "guard"
+STAGES = [
+    *(Stage(task, seed, 1.0, 0.1, 0.25, 1.0, 1.0) for seed in (0, 1) for task in PROXIES),
+    Stage(GUARD, 0, 1.0, 0.1, 0.2, 1.0, 1.0, guard=True),
+]
+
+
+def genome(expression):
+    return framed(rule(expression), 0.01, 0.0)
+
+
+PARENT, CHILD, SHORTER = genome("sin(sin(g))"), genome("tan(sin(g))"), genome("abs(g)")
+
+
+class World:
+    """The parent is AdamW's equal at a rate of 0.01. Any other program is as the fields say."""
+
+    def __init__(self, monkeypatch):
+        self.gains, self.rates, self.size, self.fall, self.noise = {}, {}, 1.0, 0.4, 0.0
+        self.runs = []
+        monkeypatch.setattr(assessment, "trainer_of", self._trainer)
+
+    def _trainer(self, task):
+        def is_parent(program):
+            return program.statements == PARENT.statements
+
+        def train(program, seed):
+            gains, rates = ({}, {}) if is_parent(program) else (self.gains, self.rates)
+            self.runs.append(task)
+            off = math.log2(program.lr / rates.get(task, 0.01))
+            luck = 0 if is_parent(program) else Random(f"{program} {task} {seed}").gauss()
+            return Result("ok", 1 - 0.1 * (gains.get(task, 0) - 0.2 * off**2 + self.noise * luck))
+
+        def glimpse(program, seed, updates):
+            size, fall = (1.0, 0.5) if is_parent(program) else (self.size, self.fall)
+            return program.lr * size, fall
+
+        return SimpleNamespace(task=SimpleNamespace(steps=60), train=train, glimpse=glimpse)
+
+    def assess(self, child=CHILD, **settings):
+        settings = {"tasks": list(PROXIES), "cost_penalty": 0} | settings
+        search = load_config("default", {f"search.{k}": v for k, v in settings.items()}).search
+        assessor = Assessor(search, STAGES, {stage.task: stage.task for stage in STAGES})
+        self.parent = assessor.assess(PARENT, None, None, False)
+        self.runs.clear()
+        found = assessor.assess(child, self.parent, self.parent, True)
+        self.gained = found.fitness and found.fitness - self.parent.fitness
+        return found
+
+
+@pytest.fixture
+def world(monkeypatch):
+    return World(monkeypatch)
+
+
+@pytest.mark.parametrize("best", [0.01, 0.0125, 0.005, 0.031, 0.0021])
+def test_the_best_rate_of_a_parabola_is_found_exactly(best):
+    def loss(rate):
+        return 1 + math.log2(rate / best) ** 2
+
+    assert best_rate(loss, 0.01, loss(0.01)) == pytest.approx(best)
+
+
+def test_the_search_for_a_rate_is_bounded_and_steps_back_from_divergence():
+    assert best_rate(lambda rate: 1 / rate, 1.0, 1.0) == 8
+    assert best_rate(lambda rate: math.inf if rate > 0.6 else 1 / rate, 1.0, math.inf) == 0.5
+    assert best_rate(lambda _: math.inf, 1.0, math.inf) == best_rate(lambda _: 1.0, 1.0, 1.0) == 1
+
+
+def test_a_child_with_larger_updates_gets_a_lower_rate(world):
+    world.size, world.rates = 100, dict.fromkeys([*PROXIES, GUARD], 1e-4)
+    assert (world.assess().lr, world.gained) == (1e-4, pytest.approx(0))
+    assert world.assess(match_scale=False).outcome == "stopped"
+
+
+def test_a_child_that_hardly_descends_is_not_trained(world):
+    world.fall = 0.2
+    assert (world.assess().outcome, world.runs) == ("rejected", [])
+
+
+@pytest.mark.parametrize(("behind", "runs"), [(0.4, 1), (0.15, 2), (0.05, 3)])
+def test_the_further_behind_a_child_is_the_sooner_it_is_stopped(world, behind, runs):
+    world.gains = dict.fromkeys(PROXIES, -behind)
+    assert (world.assess().outcome, len(world.runs)) == ("stopped", runs)
+    assert (world.assess(hurdle=False).outcome, world.gained) == ("ok", pytest.approx(-behind))
+
+
+def test_a_twin_is_rejected_unless_it_is_shorter_and_then_only_the_guards_are_run(world):
+    world.fall = 0.5
+    assert (world.assess().outcome, world.runs) == ("rejected", [])
+    assert (world.assess(SHORTER).outcome, world.runs) == ("ok", [GUARD])
+    assert world.gained == pytest.approx(load_config("default").search.length_penalty)
+    world.gains = {GUARD: -1}
+    world.assess(SHORTER)
+    assert world.gained < -0.09
+
+
+@pytest.mark.parametrize(("gain", "counted"), [(5, 0), (-1, -0.1), (-1e6, -0.2)])
+def test_a_guard_counts_only_against_a_child_and_only_so_much(world, gain, counted):
+    world.gains = {GUARD: gain}
+    world.assess()
+    assert world.gained == pytest.approx(counted, abs=1e-4)
+
+
+def test_a_guard_is_judged_at_its_own_rate(world):
+    world.rates = {GUARD: 0.04}
+    assert (world.assess().rates, world.gained) == ({GUARD: 4}, pytest.approx(0))
+
+
+def test_a_child_that_is_ahead_gets_a_rate_for_each_task(world):
+    world.gains, world.rates = dict.fromkeys(PROXIES, 1), {"small": 0.01, "large": 0.04}
+    assert world.assess(retune=False).rates == {}
+    assert world.gained == pytest.approx(0.6)
+    found = world.assess()
+    assert (found.lr, found.rates) == (0.02, {"small": 0.5, "large": 2, GUARD: 0.5})
+    assert world.gained == pytest.approx(1)
+
+
+def test_measuring_again_takes_the_luck_out_of_a_lead(world):
+    def gains(retune):
+        for number in range(200):
+            child = replace(CHILD, constants=(("weight_decay", number / 1000),))
+            world.assess(child, hurdle=False, retune=retune)
+            yield world.gained
+
+    world.noise = 0.08
+    pairs = [pair for pair in zip(gains(False), gains(0.03), strict=True) if pair[0] > 0.03]
+    first, second = map(fmean, zip(*pairs, strict=True))
+    assert len(pairs) > 20 and first > 0.04 > 0.01 > second
