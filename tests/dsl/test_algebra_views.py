@@ -141,6 +141,13 @@ def test_a_factor_moves_into_lr_only_where_nothing_else_reads_lr():
     assert with_names(rule("m = (g + m) * lr * 0.5; m, m", "m, lr")).lr == 1
 
 
+@pytest.mark.parametrize("stored", ["w * weight_decay", "weight_decay"])
+def test_a_factor_stays_out_of_a_weight_decay_that_a_slot_holds(stored):
+    update = "(sign(g + m) + w * weight_decay * 0.5) * 0.3 * lr"
+    program = rule(f"{update}, {stored}", "m, lr, *, weight_decay=0.1")
+    assert proved(program, with_names(program), 120)
+
+
 def test_naming_keeps_behaviour():
     for program in map(inline_constants, random_programs(30, 4)):
         named = with_names(program)

@@ -58,7 +58,8 @@ def _with_one_decay(graph: Graph) -> Graph:
     decay = variable(WEIGHT_DECAY)
     term = node("multiply", graph.weights, decay)
     defaults = dict(graph.signature.constants)
-    if WEIGHT_DECAY in defaults and graph.users.get(decay) == [term]:
+    stored = decay in graph.roots or term in graph.roots  # A slot would change with the default.
+    if WEIGHT_DECAY in defaults and graph.users.get(decay) == [term] and not stored:
         match graph.users[term]:
             case [Node("multiply" | "divide", (first, Node(value=by))) as user] if by:
                 factor = by if user.op == "multiply" else 1 / by
