@@ -17,6 +17,7 @@ app = typer.Typer(
 PROGRAM_HELP = "A built-in name, a file, RUN:ID or RUN:best."
 ProgramArgument = Annotated[str, typer.Argument(metavar="PROGRAM", help=PROGRAM_HELP)]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 
 
 def _print_version(asked: bool) -> None:

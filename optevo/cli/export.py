@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from optevo.cli.common import JsonOption, ProgramArgument, app, print_json
-from optevo.errors import write_new
+from optevo.cli.common import ForceOption, JsonOption, ProgramArgument, app, print_json
+from optevo.errors import path_of, write_new
 
 
 @app.command()
@@ -15,7 +15,7 @@ def export(
     program: ProgramArgument,
     to: Annotated[str, typer.Option(metavar="optax|torch", help="The library to write for.")],
     out: Annotated[Path | None, typer.Option(help="The file to write. Default: print it.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write a program as a standalone optimizer for optax or PyTorch."""
@@ -24,7 +24,7 @@ def export(
 
     source = export(load(program), to)
     if out is not None:
-        write_new(out, source, force=force)
+        write_new(path_of(out), source, force=force)
         print(f"wrote {out}", file=sys.stderr)
     if as_json:
         print_json({"to": to, "source": source})

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from optevo.cli.common import PROGRAM_HELP, JsonOption, app, print_json
-from optevo.errors import write_new
+from optevo.cli.common import PROGRAM_HELP, ForceOption, JsonOption, app, print_json
+from optevo.errors import path_of, write_new
 
 
 @app.command()
@@ -28,7 +28,7 @@ def landscape(
         float, typer.Option("--lr", "--learning-rate", help="The same for every program.")
     ] = 0.1,
     lbfgs: Annotated[bool, typer.Option("--lbfgs", help="Add L-BFGS as a reference.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Draw the paths of programs over the contours of a two-dimensional test function."""
@@ -44,7 +44,7 @@ def landscape(
         loaded, function, start=start, steps=steps, learning_rate=learning_rate, lbfgs=lbfgs
     )
     if out:
-        write_new(out, render(paths, picture), force=force)
+        write_new(path_of(out), render(paths, picture), force=force)
         print(f"wrote {out}", file=sys.stderr)
     if as_json:
-        print_json(paths.to_json())
+        print_json(paths.as_json())

@@ -6,11 +6,9 @@ from typing import Annotated
 
 import typer
 
-from optevo.cli.common import JsonOption, app
+from optevo.cli.common import ForceOption, JsonOption, app
 from optevo.cli.options import RunArgument
 from optevo.errors import InputError, path_of
-
-_Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 
 
 @app.command()
@@ -19,7 +17,7 @@ def report(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: RUN/report.html.")
     ] = None,
-    force: _Force = False,
+    force: ForceOption = False,
 ) -> None:
     """Write a run's report as one HTML file that works offline. The run may be under way."""
     from optevo.report.run import Run
@@ -33,7 +31,7 @@ def programs(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A .csv or .json file. Default: stdout.")
     ] = None,
-    force: _Force = False,
+    force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """List every program of a run, as CSV or JSON."""

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from optevo.cli import options
-from optevo.cli.common import JsonOption, ProgramArgument, app, print_json
-from optevo.errors import InputError, write_new
+from optevo.cli.common import ForceOption, JsonOption, ProgramArgument, app, print_json
+from optevo.errors import InputError, path_of, write_new
 
 
 @app.command()
@@ -16,7 +16,7 @@ def simplify(
     program: ProgramArgument,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the result.")] = None,
     exact: Annotated[bool, typer.Option("--exact", help="Only algebra, and no training.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    force: ForceOption = False,
     tasks: options.Tasks = None,
     seed: options.Seed = None,
     workers: options.Workers = None,
@@ -29,13 +29,14 @@ def simplify(
     from optevo.dsl.printer import source
     from optevo.funnel.simplification import simplify_by_algebra
     from optevo.programs import load
+    from optevo.report.files import require_new
     from optevo.report.tables import simplification_table
     from optevo.report.terminal import print_table
 
     if exact and (tasks or seed is not None):
         raise InputError("--exact does no training, so it takes no --task or --seed")
-    if out and out.exists() and not force:  # Said now, rather than after minutes of training.
-        raise InputError(f"{out} exists; choose another name, or pass --force to replace it")
+    if out and not force:  # Said now, rather than after minutes of training.
+        require_new(path_of(out))
     if exact:
         result = simplify_by_algebra(load(program))
     else:
@@ -48,4 +49,4 @@ def simplify(
         print_table(simplification_table(result))
         print(f"# {result.relative}\n{text}", end="")
     if out:
-        write_new(out, text, force=force)
+        write_new(path_of(out), text, force=force)

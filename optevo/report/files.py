@@ -1,5 +1,6 @@
 """Writing a file so that a reader, or a crash, meets either the old one or all of the new."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +8,11 @@ from secrets import token_hex
 from typing import TextIO
 
 from optevo.errors import InputError
+
+
+def require_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists; choose another name, or pass --force to replace it")
 
 
 @contextmanager

@@ -95,7 +95,7 @@ class Landscape:
     def surface(self) -> Surface:
         return SURFACES[self.function]
 
-    def to_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         paths = [
             {
                 "name": path.name,

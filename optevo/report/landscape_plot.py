@@ -18,10 +18,9 @@ from PIL import Image
 from optevo.dsl.program import Program
 from optevo.errors import InputError
 from optevo.report.landscape import Landscape, Surface, Trajectory, descend
+from optevo.report.palette import COLOURS
 
 FORMATS = ("png", "svg", "gif")
-# Okabe and Ito's colours, which readers with colour blindness can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _GROUND = LinearSegmentedColormap.from_list("ground", ["#FFFFFF", "#D8D8D8"])
 _INK = "#222222"
 _FRAMES = 50
@@ -83,7 +82,7 @@ def _draw(landscape: Landscape) -> tuple[Figure, list[_Track]]:
     axes = figure.add_subplot()
     box = _view(landscape)
     _contours(axes, landscape.surface, box)
-    styles = cycle(product(("-", "-.", ":"), _COLOURS))
+    styles = cycle(product(("-", "-.", ":"), COLOURS))
     tracks = []
     for path in landscape.paths:
         dashes, colour = ("--", _INK) if path.reference else next(styles)

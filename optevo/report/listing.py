@@ -3,13 +3,12 @@
 import csv
 import json
 import math
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 from optevo.errors import InputError
-from optevo.report.files import replacing
+from optevo.report.files import replacing, require_new
 from optevo.runtime import children
 from optevo.runtime.store import reading
 
@@ -48,8 +47,8 @@ def write_programs(folder: Path, out: Path, *, force: bool = False) -> Path:
     write = {".csv": write_csv, ".json": write_json}.get(out.suffix.lower())
     if not write:
         raise InputError(f"{out}: the name must end in .csv or .json")
-    if os.path.lexists(out) and not force:
-        raise InputError(f"{out} exists; choose another name, or pass --force to replace it")
+    if not force:
+        require_new(out)
     listed = records(folder)
     with replacing(out) as file:
         write(listed, file)

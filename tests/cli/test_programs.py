@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from typer.testing import CliRunner
 from optevo.cli.common import app
 from optevo.dsl.fingerprint import fingerprint
 from optevo.dsl.parser import parse
+from tests.support.commands import ROOT
 from tests.support.programs import CASES, case
 
 RAW, SAME_A, SAME_B, LATE = (
@@ -24,6 +26,24 @@ def test_show_prints_a_pruned_program_that_parses_again():
     assert (len(shown.statements), len(shown.slots)) == (12, 1)
     assert fingerprint(shown) == fingerprint(case("raw-discovery"))
     assert len(parse(run("show", RAW, "--raw").stdout).statements) == 21
+
+
+def test_the_manual_shows_what_the_commands_print(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    page = (ROOT / "docs" / "inspect.md").read_text("utf-8")
+    # The one with a pipe is left out: what it prints rests on algebra with a time limit.
+    examples = re.findall(r"```console\n\$ optevo ([^|\n]*)\n(.*?)```", page, re.DOTALL)
+    assert len(examples) == 3
+    for line, printed in examples:
+        assert run(*line.split()).stdout == printed
+
+
+def test_out_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    run("export", "sgd", "--to", "optax", "--out=~/rule.py")
+    run("simplify", "sgd", "--exact", "--out=~/rule.opt")
+    assert (tmp_path / "rule.py").is_file() and (tmp_path / "rule.opt").is_file()
 
 
 def test_show_as_json():

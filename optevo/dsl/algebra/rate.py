@@ -51,7 +51,7 @@ def _split(graph: Graph, writer: Writer, terms: tuple[Rational, ...]) -> Factore
         direction, decay = decay, []
     sizes = [abs(term.as_coeff_Mul()[0]) for term in direction]
     factor = S.One if 1 in sizes or (len(sizes) == 2 and sum(sizes) == 1) else max(sizes)
-    literal(factor)
+    literal(factor)  # Raises `Unwritable` if float32 cannot hold it.
     inner = writer.write(Add(*direction) / factor)
     for term in decay:
         inner = writer.plus(inner, term / factor)

@@ -12,7 +12,7 @@ from optevo.dsl.shapes import Shape
 
 _FILE_NAMES = (
     *("jax", "optax", "NamedTuple", "State", "callable", "map", "zip", "range", "sum"),
-    *("rule", "optimizer", "transformation", "widen", "zeros", "in_lockstep"),
+    *("rule", "optimizer", "transformation", "widen", "in_lockstep"),
 )
 
 

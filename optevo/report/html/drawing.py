@@ -19,19 +19,12 @@ from matplotlib.ticker import MaxNLocator
 
 from optevo.dsl.algebra.formula import latex_lines
 from optevo.dsl.program import Program
+from optevo.report.palette import COLOURS
 from optevo.runtime.settings import BASELINE
 
 P = ParamSpec("P")
 
-# Okabe and Ito's colours, which readers with colour blindness can tell apart.
-BLUE, ORANGE, GREEN, PINK, YELLOW, SKY = COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-)
+BLUE, ORANGE, GREEN, PINK, YELLOW, SKY = COLOURS
 INK, GREY, PALE = "#1f2328", "#6e7781", "#c9ced4"
 HALF, THIRD = (4.9, 2.95), (3.3, 2.5)
 """Inches, for a chart of which two or three share a row."""

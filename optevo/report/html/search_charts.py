@@ -23,6 +23,7 @@ from optevo.report.html.drawing import (
 )
 from optevo.report.html.snapshot import Dot, Search, Span
 from optevo.runtime.children import Totals
+from optevo.runtime.settings import BASELINE
 
 _OUTCOMES = {
     "cached": BLUE,
@@ -43,7 +44,7 @@ def fitness(axes: Axes, search: Search, totals: Totals, references: Mapping[str,
     times = [dot.elapsed / seconds for dot in search.records] + [totals.elapsed / seconds]
     best = [dot.fitness for dot in (*search.records, search.records[-1])]
     axes.step(times, best, where="post", color=BLUE, linewidth=1.8, label="best so far")
-    levels = {"adamw": 0.0} | {name: x for name, x in references.items() if math.isfinite(x)}
+    levels = {BASELINE: 0.0} | {name: x for name, x in references.items() if math.isfinite(x)}
     low, high = _fitness_range(axes, [*best, *levels.values()])
     written = -math.inf
     for name, level in sorted(levels.items(), key=lambda each: each[1]):
