@@ -8,6 +8,7 @@ trained on seeds that no search saw. That fresh-seed fitness has no penalties an
 """
 
 import argparse
+import sys
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev
@@ -43,6 +44,11 @@ SEARCHES = {
     "random": ("random", {}),
     "blind": ("default", {"mutations": {"insert": 1, "delete": 1, "modify": 1}}),
     "no-rescale-blend": ("default", less("rescale", "blend")),
+    "no-graft-average": ("default", less("graft", "average")),
+    "untuned-start": (
+        "default",
+        {"tune_start": False, "match_scale": False} | less("rate", "decay"),
+    ),
     "no-match-scale": ("default", {"match_scale": False}),
     "no-probe": ("default", {"probe": False}),
     "no-hurdle": ("default", {"hurdle": False}),
@@ -59,11 +65,12 @@ def champions(folder, name, seed, minutes):
     preset, changes = SEARCHES[name]
     out = folder / f"{name}-{seed}"
     minutes = minutes or configure(preset).budget.minutes or 10
+    overrides = {f"search.{key}": value for key, value in changes.items()}
     if not store.is_run(out):
-        overrides = {f"search.{key}": value for key, value in changes.items()}
-        optevo.run_search(
-            preset, out, seed=seed, minutes=minutes, overrides=overrides, funnel=False
-        )
+        options = {"seed": seed, "minutes": minutes, "overrides": overrides, "funnel": False}
+        optevo.run_search(preset, out, **options)
+    elif optevo.Run(out).config.search != configure(preset, overrides).search:
+        sys.exit(f"{out} was made with other settings")
     elif optevo.Run(out).totals.elapsed < 60 * minutes:
         optevo.resume(out, minutes=minutes, funnel=False)
     with store.reading(out) as opened:

@@ -28,7 +28,7 @@ def resident():
 
 def candidates(config, tensors, first, last):
     space, start = Space.of(config.search, tensors), from_tuned(optevo.load("adamw"), 1e-4)
-    tasks = [*config.search.tasks, *config.search.final_tasks]
+    tasks = config.search.all_tasks
     program = start
     for number in range(first, last):
         parent = program if number % 8 else start
@@ -40,7 +40,7 @@ def candidates(config, tensors, first, last):
 def main():
     config, sizes = load_config(), []
     with session(config, TaskSet(), store.creating(None), workers=1) as lab:
-        lab.prepare([*config.search.tasks, *config.search.final_tasks])
+        lab.prepare(config.search.all_tasks)
         for first, last in ((0, 1000), (1000, 20_000)):
             lab.gather(list(candidates(config, lab.facts["mlp"].tensors, first, last)))
             sizes += lab.gather([resident])

@@ -15,13 +15,12 @@ import torch
 from torch import nn
 
 import optevo
-from optevo.dsl.export import export
 
 STEPS, DIGITS = 300, 10
 
 with tempfile.TemporaryDirectory() as folder:
     file = Path(folder, "rule.py")
-    file.write_bytes(export(optevo.load(sys.argv[1] if sys.argv[1:] else "muon"), "torch").encode())
+    file.write_bytes(optevo.export(sys.argv[1] if sys.argv[1:] else "cub", "torch").encode())
     Optimizer = runpy.run_path(str(file))["Optimizer"]
 
 # The task is to add two digits, modulo ten.

@@ -47,7 +47,8 @@ def test_the_readme_builds_lion():
     assert optevo.fingerprint(made["lion"]) == optevo.fingerprint(built_in)
 
 
-def test_the_example_config_loads():
+def test_the_example_configs_load():
+    assert load_config(tomllib.loads(blocks(read("docs/clusters.md"), "toml")[0])).workers.gpus
     config = load_config(tomllib.loads(blocks(read("docs/config.md"), "toml")[0]))
     assert (config.search.max_slots, config.budget.minutes) == (1, None)
 

@@ -40,7 +40,8 @@ def load_config(
     else:
         origin = str(path_of(config))
         table = _table(os.fspath(config))
-    for key, value in (overrides or {}).items():
+    implied = {"search.guard_tasks": []} if "search.tasks" in (overrides or {}) else {}
+    for key, value in {**implied, **(overrides or {})}.items():
         table = _with_key(table, key.split("."), value, key)
     return checked(table, f"{origin} with its options" if overrides else origin)
 
@@ -98,7 +99,10 @@ def _extended(table: Table, origin: str) -> Table:
     base = table.pop("extends", "default")
     if base not in PRESETS:
         raise InputError(f"{origin}: extends: {unknown('preset', str(base), PRESETS)}")
-    return _merged(_table(base), table)
+    inherited = _table(base)
+    if isinstance(search := table.get("search"), Mapping) and "tasks" in search:
+        inherited["search"]["guard_tasks"] = []  # They were chosen to go with the inherited tasks.
+    return _merged(inherited, table)
 
 
 def _merged(base: Table, changes: Mapping[str, Any]) -> Table:

@@ -59,12 +59,13 @@ class Search(Section):
 
     @property
     def all_tasks(self) -> list[str]:
-        return list(dict.fromkeys([*self.tasks, *self.final_tasks, *self.guard_tasks]))
+        return list(dict.fromkeys([*self.tasks, *self.final_tasks, *self.guards]))
 
     @property
     def guards(self) -> list[str]:
-        """The guard tasks that do not already count in full."""
-        return [task for task in self.guard_tasks if task not in self.tasks + self.final_tasks]
+        """Those that do not already count in full. Without tuning there is no rate to judge at."""
+        counted = self.tasks + self.final_tasks
+        return [task for task in self.guard_tasks if self.tune_start and task not in counted]
 
 
 class Finalists(Section):

@@ -106,7 +106,7 @@ class Interpreter:
         assert op.kernel
         if op.scope is Scope.ELEMENT:
             return jnp.asarray(op.kernel(jnp, *(operand(bank, n) for n in range(op.arity))))
-        shapes = [dict(op.requires).get(name, Shape.TREE) for name in op.parameters]
+        shapes = op.operand_shapes
         values = [operand(bytecode.bank_of(shape), n) for n, shape in enumerate(shapes)]
         if op.scope is Scope.GLOBAL:
             return jnp.full(len(self._tensors), op.kernel(jnp, *values))

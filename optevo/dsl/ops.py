@@ -75,6 +75,15 @@ class Op:
     def arity(self) -> int:
         return len(self.parameters)
 
+    @property
+    def short_name(self) -> str:
+        return min((self.name, *self.aliases), key=len)
+
+    @property
+    def operand_shapes(self) -> list[Shape]:
+        """Those that a kernel beyond `Scope.ELEMENT` is given."""
+        return [dict(self.requires).get(name, Shape.TREE) for name in self.parameters]
+
 
 def _defined(name: str, parameters: str, definition: str, **rest: Any) -> Op:
     return Op(name, parameters, rest.pop("summary", definition), definition=definition, **rest)

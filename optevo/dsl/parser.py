@@ -25,6 +25,7 @@ def parse(text: str, name: str = "program") -> Program:
     parameters = [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
     inputs = (parameter.arg for parameter in parameters)
     body = Flattener(name, inputs, function, _custom_ops(helpers, name))
+    _refuse_uncalled([*helpers, function], body)
     weights, gradient, slots, defaults = _signature(function, body)
     *assignments, last = function.body
     for assignment in assignments:
@@ -59,8 +60,10 @@ def _custom_ops(functions: Sequence[ast.FunctionDef], origin: str) -> dict[str, 
         name, parameters = function.name, tuple(each.arg for each in function.args.args)
         body = Flattener(origin, parameters, function, ops)
         *assignments, last = function.body
-        if any(each.arg == LR for each in ast.walk(function) if isinstance(each, ast.arg)):
-            body.fail(function, "only a file's last function is a program, and an op takes no 'lr'")
+        names = (getattr(node, "arg", getattr(node, "id", "")) for node in ast.walk(function))
+        if {LR, STEP}.intersection(names):
+            cause = "only a file's last function is a program, and an op has no 'lr' or 'step'"
+            body.fail(function, cause)
         if name in SPELLINGS or name in ops:
             body.fail(function, f"there is already an op called {name!r}")
         if len(ops) == MAX_CUSTOM_OPS:
@@ -76,6 +79,15 @@ def _custom_ops(functions: Sequence[ast.FunctionDef], origin: str) -> dict[str, 
         body.operand(last.value, parameters[0])
         ops[name] = CustomOp(name, parameters, tuple(body.statements))
     return ops
+
+
+def _refuse_uncalled(functions: Sequence[ast.FunctionDef], body: Flattener) -> None:
+    """Or an op that was put below its program would be taken for the program."""
+    calls = (node for each in functions for node in ast.walk(each) if isinstance(node, ast.Call))
+    called = {call.func.id for call in calls if isinstance(call.func, ast.Name)}
+    for each in functions[:-1]:
+        if each.name not in called:
+            body.fail(each, f"nothing calls {each.name!r}, and only the last function is a program")
 
 
 def _functions(text: str, name: str, if_none: str) -> list[ast.FunctionDef]:
@@ -104,7 +116,7 @@ def _functions(text: str, name: str, if_none: str) -> list[ast.FunctionDef]:
     for node in body:
         if isinstance(node, ast.FunctionDef) and not node.decorator_list:
             functions.append(node)
-        elif functions and not isinstance(node, ast.FunctionDef):
+        elif functions and node is body[-1] and not isinstance(node, ast.FunctionDef):
             raise InputError(f"{name}, line {node.lineno}: nothing may follow the function")
         else:
             raise InputError(f"{name}, line {node.lineno}: expected a plain 'def', and no more")

@@ -97,5 +97,6 @@ def _call(name: str, operands: Sequence[_Expression]) -> _Expression:
         left, right = (_ATOM, _SIGN) if binding == _POWER else (binding, binding + 1)
         text = f"{operands[0].within(left)} {op.symbol} {operands[1].within(right)}"
         return _Expression(text, binding, reads)
-    spelling = min((name, *op.aliases), key=len)
-    return _Expression(f"{spelling}({', '.join(each.text for each in operands)})", _ATOM, reads)
+    return _Expression(
+        f"{op.short_name}({', '.join(each.text for each in operands)})", _ATOM, reads
+    )

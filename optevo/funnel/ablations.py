@@ -154,7 +154,7 @@ def _mention(program: Program, statement: Statement) -> str:
     """A function by its name, and an operator with an operand that tells which of many it is."""
     op = OPS[statement.op]
     if not op.symbol:
-        return min((op.name, *op.aliases), key=len)
+        return op.short_name
     numbers = [f"{x:.3g}" for x in statement.operands if not isinstance(x, str)]
     inputs = [str(x) for x in reversed(statement.operands) if x in program.inputs]
     return " ".join([op.symbol, *(numbers or inputs)[:1]])

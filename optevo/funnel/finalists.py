@@ -90,7 +90,8 @@ def select(lab: Lab, searched: Store, config: Config) -> Procedure[Selection]:
     }
     # The fittest has many more runs behind it than these, and yields only to more than chance.
     noise, ranks = _noise(losses), dict(gains)
-    ranks[history[-1].id] += _beyond_chance(noise)
+    for fittest in history[-1:]:
+        ranks[fittest.id] += _beyond_chance(noise)
     found = sorted((c for c in entrants if c.parent is not None), key=lambda c: -ranks[c.id])
     return Selection(
         children.totals(searched).proposed,

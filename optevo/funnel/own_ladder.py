@@ -26,7 +26,6 @@ def on_tasks(config: Config, given: Sequence[TaskLike], tasks: TaskSet) -> Confi
     like = {str(scale): rung.model_dump() for scale, rung in config.funnel.ladder()}
     overrides = {
         "search.tasks": names,
-        "search.guard_tasks": [],
         "search.final_tasks": [],
         "funnel.rungs": {
             str(scale): _with_enough_seeds(like.get(str(scale), {}), len(names))

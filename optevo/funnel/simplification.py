@@ -12,7 +12,7 @@ from optevo.dsl.program import WEIGHT_DECAY, Program
 from optevo.dsl.rewrite import scaled, with_weight_decay
 from optevo.funnel.verdicts import Effect, effect
 from optevo.proxy_tasks.trial import Procedure, Purpose
-from optevo.proxy_tasks.tuning import Setting, Tuner, rounded
+from optevo.proxy_tasks.tuning import Setting, Tuner, near_one, rounded
 from optevo.runtime.lab import Lab
 
 if TYPE_CHECKING:
@@ -268,7 +268,7 @@ def _roundings(named: Program, given: Program) -> list["Ablation"]:
     variants = {}
     for digits in (1, 2, 3):
         values = {
-            name: round(1 - rounded(1 - x, digits), 9) if 0.5 < x < 1.5 else rounded(x, digits)
+            name: near_one(1 - x, digits) if 0.5 < x < 1.5 else rounded(x, digits)
             for name, x in free.items()
         }
         if changed := [f"{name} to {x:g}" for name, x in values.items() if x != free[name]]:

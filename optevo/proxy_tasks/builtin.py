@@ -137,8 +137,10 @@ _ON_SHIPPED: dict[str, Callable[[], _Parts]] = {
     "mlp-10x": lambda: _classifier(MLP((196, 64, 64, 10)), _images()),
     "mlp-100x": lambda: _classifier(MLP((196, 128, 128, 128, 10)), _images()),
     "inpaint-10x": lambda: _regression(MLP((98, 64, 64, 98)), _halves(), standardize),
-    "regression": lambda: _regression(MLP((FEATURES, 32, 16, 1)), measurements(), jnp.asarray),
-    "sparse": lambda: _sparse(2048, validation=2048),
+    "regression-guard": lambda: _regression(
+        MLP((FEATURES, 32, 16, 1)), measurements(), jnp.asarray
+    ),
+    "sparse-guard": lambda: _sparse(2048, validation=2048),
     "vit": lambda: _vit(Blocks(32, 1, 2, 64), grid=2, validation=3072),
     "vit-10x": lambda: _vit(Blocks(64, 1, 2, 128), grid=2),
     "vit-100x": lambda: _vit(Blocks(64, 2, 2, 256), grid=3),

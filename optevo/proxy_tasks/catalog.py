@@ -50,8 +50,10 @@ TASKS: dict[str, Entry] = {
         ("mlp-100x", "wider and deeper MLP", 3.34e10, 59_530, 850, 128, 0.27),
         ("inpaint-10x", "MLP that draws an image's lower half", 3.2e9, 16_866, 600, 64, 0.04),
     ),
-    **_family(("regression", "MLP on features in unlike units", 1.25e8, 1_345, 300, 64, 0.009)),
-    **_family(("sparse", "small bag of words", 1.15e7, 8_340, 300, 32, 0.012)),
+    **_family(
+        ("regression-guard", "MLP on features in unlike units", 1.25e8, 1_345, 300, 64, 0.009)
+    ),
+    **_family(("sparse-guard", "small bag of words", 1.15e7, 8_340, 300, 32, 0.012)),
     **_family(
         ("vit", "vision transformer on clothing images", 1.71e9, 10_304, 300, 24, 0.05),
         ("vit-10x", "ViT, 1 block, 4 patches", 1.73e10, 36_992, 500, 40, 0.22),

@@ -112,7 +112,7 @@ class Tuner:
         factor = 2 if name == BETAS[0] else 4
 
         def point(n: int) -> Setting:
-            beta = round(1 - rounded(min(max(gap * factor**n, 1e-5), 1)), 8)
+            beta = near_one(min(max(gap * factor**n, 1e-5), 1))
             return replace(start, constants={**start.constants, name: beta})
 
         return self._line(point, range(-1, 2), 3)
@@ -144,6 +144,11 @@ def _rescaled(start: Setting, factor: float, n: int) -> Setting:
 def _best(scores: dict[int, float]) -> int:
     """Of equals the most central, but where all diverged the lowest, so the line grows downward."""
     return min(scores, key=lambda n: (scores[n], n if scores[n] == math.inf else abs(n)))
+
+
+def near_one(gap: float, digits: int = 3) -> float:
+    """The number that is `gap` below 1, with the gap rounded."""
+    return round(1 - rounded(gap, digits), 8)
 
 
 def rounded(number: float, digits: int = 3) -> float:

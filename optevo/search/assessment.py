@@ -41,14 +41,15 @@ class Assessor:
         seen = replace(seen, rates=parent.rates if parent else {})
         if parent and search.probe:
             is_twin, enough = _is_twin(seen, parent), (parent.fall or 0) / 2
-            if is_twin and self._extra(program, parent) < -1e-9:
-                return self._race(program, seen, pace, inherited=parent.gains)
-            if is_twin or (enough > 0 and (seen.fall or 0) < enough):
+            is_cheaper = self._extra(program, parent) < -1e-9
+            if (is_twin and not is_cheaper) or (enough > 0 and (seen.fall or 0) < enough):
                 return replace(seen, outcome="rejected")
+            if is_twin and search.guards:  # Whole runs on them would show a late difference.
+                return self._race(program, seen, pace, inherited=parent.gains)
         seen = self._race(program, seen, pace)
-        if not (search.retune and search.tune_start and parent and parent.fitness and seen.fitness):
+        if not (search.retune and search.tune_start and parent) or seen.fitness is None:
             return seen
-        is_ahead = seen.fitness > parent.fitness + search.retune
+        is_ahead = seen.fitness > (parent.fitness or 0) + search.retune
         return self._retuned(program, seen) if is_ahead else seen
 
     def _race(
@@ -83,11 +84,11 @@ class Assessor:
             for s, theirs, mine in zip(self.stages, pace.gains, gains, strict=False)
         ]
         runs, planned = (sum(not s.guard for s in self.stages[:n]) for n in (len(gains), None))
-        if not self.search.hurdle or not runs:
+        if not self.search.hurdle or runs in (0, planned):
             return False
         fixed = self._extra(program, pace) + sum(s.weight * gap for s, gap in gaps if s.guard)
         behind = fixed * runs + sum(gap for stage, gap in gaps if not stage.guard)
-        return behind > self.search.hurdle * (planned - runs) / max(planned - 1, 1)
+        return behind > self.search.hurdle * (planned - runs) / (planned - 1)
 
     def _retuned(self, program: Program, lucky: Assessment) -> Assessment:
         """Tune each task's rate, and measure again.

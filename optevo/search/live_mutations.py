@@ -14,7 +14,7 @@ from optevo.dsl.ops import OPS, Op
 from optevo.dsl.program import Operand, Program, Statement
 from optevo.dsl.prune import prune
 from optevo.dsl.shapes import Shape
-from optevo.proxy_tasks.tuning import rounded
+from optevo.proxy_tasks.tuning import near_one, rounded
 from optevo.search.space import Space
 
 _Build = Callable[[str, list[str], Iterator[str]], list[Statement]]
@@ -174,7 +174,7 @@ def nudge(program: Program, random: Random, space: Space) -> Program | None:
         return None
     old, factor = random.choice(numbers), 2 ** random.gauss()
     if 0.5 <= old < 1:
-        new = round(1 - rounded((1 - old) * factor, 2), 8)
+        new = near_one((1 - old) * factor, 2)
     else:  # What is tiny guards against zero, and only its order of magnitude matters.
         new = rounded(min(old * (factor**8 if abs(old) < 1e-3 else factor), 1e38), 2)
     statements = tuple(
@@ -265,7 +265,7 @@ def _applying(op: Op, value: str, scope: list[str], random: Random, target: str)
 
 
 def _decay(random: Random) -> float:
-    return round(1 - rounded(10 ** random.uniform(-2, 0), 2), 8)
+    return near_one(10 ** random.uniform(-2, 0), 2)
 
 
 def _changed(program: Program, position: int, **fields: Any) -> Program:

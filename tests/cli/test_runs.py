@@ -1,4 +1,4 @@
-"""The commands that only read, on a run that an earlier release stored.
+"""The commands that read or resume, on a run that an earlier release stored.
 
 Never make tests/stored/format-1 again: add a folder when the format changes. It was made by
 
@@ -43,6 +43,15 @@ def test_the_stored_run_opens_whole(run):
         assert {each.stage for each in trials.recorded(record)} >= {"baseline", "rung 10x"}
     assert files(run) == files(STORED)
     assert opened.funnel.ranking()[0].name in opened.report().read_text()
+
+
+def test_the_stored_run_goes_on_under_its_own_settings(run):
+    before = list(optevo.Run(run).programs())
+    result = command("resume", run, "--programs", 50, "--no-funnel", "--workers", 0)
+    assert result.code == 0 and "search was 1 and is" in result.err
+    after = optevo.Run(run)
+    assert list(after.programs())[:40] == before and after.totals.proposed == 50
+    assert (after.config.search.guard_tasks, after.config.search.retune) == ([], False)
 
 
 def test_status_top_and_lineage_agree(run):

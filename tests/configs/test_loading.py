@@ -51,6 +51,20 @@ def test_the_paper_preset_has_the_papers_settings():
     assert not (search.selective or search.probe or search.hurdle or search.match_scale)
 
 
+def test_other_proxies_do_not_inherit_the_guards():
+    assert load_config().search.guards
+    assert not load_config({"search": {"tasks": ["lm"]}}).search.guards
+    assert not load_config("default", {"search.tasks": ["lm"]}).search.guards
+    both = {"search.guard_tasks": ["mlp"], "search.tasks": ["lm"]}
+    assert load_config("default", both).search.guards == ["mlp"]
+
+
+def test_a_file_past_the_limit_is_refused(tmp_path):
+    (file := tmp_path / "long.toml").write_text("#" * 200_001)
+    with pytest.raises(InputError, match="limit of 200,000 characters"):
+        load_config(file)
+
+
 def test_tables_merge_but_a_budget_and_the_mutations_are_replaced_whole():
     search = {"population": 5, "mutations": {"wrap": 1}}
     config, base = load_config({"budget": {"programs": 9}, "search": search}), load_config()

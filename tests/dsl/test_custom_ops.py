@@ -51,6 +51,8 @@ def train(w, g, lr=1):
         ("def f(x, a=2):\n    return x * a", "line 1: an op takes one or more plain parameters"),
         ("def f():\n    return 1", "line 1: an op takes one or more plain parameters"),
         ("def f(x):\n    return x\ndef h(x):\n    return f(x, x)", "line 4: f takes 1 positional"),
+        ("def f(x):\n    return x * step", "line 1: .* an op has no 'lr' or 'step'"),
+        ("def first(w, g):\n    return g", "line 1: nothing calls 'first'"),
         (TRAIN, "line 1: only a file's last function is a program"),
     ],
 )
@@ -75,9 +77,11 @@ def test_mutations_bring_them_in_written_out(mutation):
 
 
 def test_the_example_searches_and_its_run_needs_no_file(tmp_path):
-    options = "--task", tasks.TINY, "--programs", 40, "--no-funnel", "--workers", 0
+    options = "--task", tasks.TINY, "--programs", 100, "--no-funnel", "--workers", 0
     assert command("search", EXAMPLE, "--out", tmp_path, *options).code == 0
-    assert any("maximum(" in each["source"] for each in optevo.Run(tmp_path).programs())
+    programs = (parse(each["source"]) for each in optevo.Run(tmp_path).programs())
+    found = [{statement.op for statement in each.statements} for each in programs]
+    assert any({"sign", "maximum", "mean"} <= ops for ops in found)
 
 
 def test_a_mistake_in_a_config_is_found_before_a_run_is_made(tmp_path):

@@ -52,7 +52,7 @@ def test_the_built_ins_are_listed_with_their_slots_and_constants():
 
 def test_the_limits():
     limits = [MAX_CHARACTERS, syntax.MAX_STATEMENTS, syntax.MAX_NESTING]
-    limits += [parser.MAX_SLOTS, syntax.MAX_NAME]
+    limits += [parser.MAX_SLOTS, parser.MAX_CUSTOM_OPS, syntax.MAX_NAME]
     assert [row[1] for row in table("Limits")] == [f"{limit:,}" for limit in limits]
 
 
@@ -66,7 +66,7 @@ def test_the_examples_of_equivalence():
 def test_the_example_programs_parse():
     programs = [parser.parse(block) for block in BLOCKS if block.startswith("def ")]
     assert fingerprint(programs[0]) == fingerprint(built_in("lion"))
-    assert [shape.name for shape in slot_shapes(programs[1])] == ["ROW", "SCALAR"]
+    assert [shape.name for shape in slot_shapes(programs[2])] == ["ROW", "SCALAR"]
 
 
 def test_the_python_example_runs():

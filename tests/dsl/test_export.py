@@ -5,6 +5,7 @@ import copy
 import io
 import json
 import math
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
@@ -25,6 +26,7 @@ from optevo.dsl.ops import OPS, SPELLINGS, Op, Scope
 from optevo.dsl.prune import prune
 from optevo.dsl.shapes import Shape
 from optevo.errors import InputError
+from tests.support.commands import ROOT
 from tests.support.programs import case, program_using, random_programs
 
 STEPS = 200
@@ -395,3 +397,10 @@ def test_exporting_imports_neither_library():
         "print({'jax', 'torch', 'sympy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_example_trains_a_torch_model_with_the_shipped_winner(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["torch_training.py"])
+    runpy.run_path(str(ROOT / "examples/torch_training.py"))
+    first, *_, last = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert first > 2 and last < 0.05

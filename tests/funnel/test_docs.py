@@ -1,36 +1,56 @@
-"""The commands and the Python on the funnel's pages run, on made-up training."""
+"""The commands and the Python in the manual run, on made-up training."""
 
 import re
 import shlex
+import shutil
+from random import Random
 
 import pytest
 
 from optevo.configs.loading import load_config
+from optevo.runtime.children import Assessment
+from optevo.search.assessment import Assessor
 from tests.funnel.made_up import rival
 from tests.support.commands import ROOT, command
 from tests.support.programs import case
 
-PAGES = {name: (ROOT / "docs" / f"{name}.md").read_text("utf-8") for name in ("funnel", "simplify")}
+NAMES = "funnel", "simplify", "search", "config", "export", "report", "landscape"
+PAGES = {name: (ROOT / "docs" / f"{name}.md").read_text("utf-8") for name in NAMES}
+PAGES["README"] = (ROOT / "README.md").read_text("utf-8")
+TRAINING = "search", "resume", "funnel", "replay", "compare", "sweep", "simplify"
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
 
 
+def assess(self, program, parent, pace, match):
+    fitness = Random(str(program)).random() if parent else 0.0
+    return Assessment("ok", program.lr, fitness, (fitness,) * len(self.stages))
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(world, page, tmp_path, monkeypatch):
+    monkeypatch.setattr(Assessor, "assess", assess)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.opt").write_text(str(rival("mine", 2)))
     (tmp_path / "raw.opt").write_text(str(case("raw-discovery")))
+    (tmp_path / "mine.toml").write_text(blocks("config", "toml")[0])
+    if page in ("export", "report"):
+        shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "runs/first")
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    # Tasks in files need real training, and have tests of their own.
+    lines = [line for line in lines if line.startswith("optevo ") and ".py:" not in line]
     assert lines
     for line in lines:
-        program, *arguments = shlex.split(line, comments=True)
-        trains = arguments[0] not in ("show", "export") and "--exact" not in arguments
-        ended = command(*arguments, *["--workers", 0] * trains)
-        assert (program, ended.code) == ("optevo", 0), ended.err
+        _, name, *arguments = shlex.split(line, comments=True)
+        arguments += ["--workers", 0] * (name in TRAINING)
+        arguments += ["--programs", 6] * (name in ("search", "resume"))
+        arguments += ["--set", "finalists.simplify=false"] * (name == "search")
+        ended = command(name, *arguments)
+        assert ended.code == 0, (line, ended.err)
     for block in blocks(page, "python"):
-        if not block.startswith("def "):
+        if block.startswith("import optevo"):
             exec(block, {})
 
 

@@ -74,11 +74,11 @@ def test_what_training_needs_is_kept_and_the_try_is_shown(world):
 def test_a_cut_that_harms_only_a_guard_is_not_made():
     def needs_tanh(trial):
         return loss_of(trial) * (
-            1.5 if trial.task == "sparse" and "tanh" not in ops(trial.program) else 1
+            1.5 if trial.task == "sparse-guard" and "tanh" not in ops(trial.program) else 1
         )
 
     lab = SimpleNamespace(trials=lambda p, tasks, seeds: [Trial(p, *tasks, s, 9) for s in seeds])
-    for guards, kept in [([], set()), (["sparse"], {"tanh"})]:
+    for guards, kept in [([], set()), (["sparse-guard"], {"tanh"})]:
         job = simplification.simplify(lab, rule("sin(tanh(g)) * lr", "lr"), ["mlp"], 0, guards)
         found = drive(job, lambda trial: Result("ok", needs_tanh(trial)))
         assert ops(parse(found.source)) == {"multiply", *kept}

@@ -43,7 +43,7 @@ def test_entry_describes_the_task(name):
 
 def test_names_tell_the_scale():
     for name in TASKS.keys() - FULL_SIZE:
-        multiple = name.partition("-")[2].removesuffix("x") or 1
+        multiple = name.partition("-")[2].removesuffix("x").removesuffix("guard") or 1
         assert TASKS[name].scale == pytest.approx(int(multiple), rel=0.1)
 
 

@@ -56,7 +56,7 @@ class World:
         return SimpleNamespace(task=SimpleNamespace(steps=60), train=train, glimpse=glimpse)
 
     def assess(self, child=CHILD, **settings):
-        settings = {"tasks": list(PROXIES), "cost_penalty": 0} | settings
+        settings = {"tasks": list(PROXIES), "guard_tasks": [GUARD], "cost_penalty": 0} | settings
         search = load_config("default", {f"search.{k}": v for k, v in settings.items()}).search
         assessor = Assessor(search, STAGES, {stage.task: stage.task for stage in STAGES})
         self.parent = assessor.assess(PARENT, None, None, False)
@@ -111,6 +111,8 @@ def test_a_twin_is_rejected_unless_it_is_shorter_and_then_only_the_guards_are_ru
     world.gains = {GUARD: -1}
     world.assess(SHORTER)
     assert world.gained < -0.09
+    world.assess(SHORTER, guard_tasks=[])
+    assert set(PROXIES) <= set(world.runs)
 
 
 @pytest.mark.parametrize(("gain", "counted"), [(5, 0), (-1, -0.1), (-1e6, -0.2)])

@@ -55,7 +55,7 @@ def made_up(program, parent, pace, match):
         return Assessment(outcome, program.lr)
     fitness = (parent.fitness if parent else 0) + random.gauss()
     lr = rounded(program.lr * random.choice([1, 2])) if program.constants else program.lr
-    return Assessment("ok", lr, fitness, (fitness,), random.random(), random.random())
+    return Assessment("ok", lr, fitness, (fitness,), random.random(), random.random(), {"mlp": lr})
 
 
 def search(opened, pool, preset="default", budget=None, seed=0, **settings):

@@ -1,6 +1,7 @@
 """A task that trains in a millisecond, and a config to match. Also a file for `--task`."""
 
 import json
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,7 @@ def loss(parameters, batch):
 
 
 tiny = optevo.Task("tiny", init, loss, (_x[:128], _y[:128]), (_x[128:], _y[128:]), 32, 16)
+brief = replace(tiny, name="brief", steps=16)
 
 TINY = f"{__file__}:tiny"
 SETTINGS = {

@@ -173,8 +173,7 @@ class _Formula:
         if value.op in _OF_SIZE and self._is_seen_negative(operands[0]):
             operands = (node("abs", operands[0]),)
         if value.op not in write.templates:
-            op = OPS[value.op]
-            name = write("upright", min((op.name, *op.aliases), key=len))
+            name = write("upright", OPS[value.op].short_name)
             name = name.replace("_", "\\_") if write.latex else name
             return _Text(write("call", name, ", ".join(self._text(x).text for x in operands)))
         enclosed = value.op in ("abs", "norm", "global_norm", "dot") or not operands

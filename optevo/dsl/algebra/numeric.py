@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from optevo.dsl.execute import execute, single
 from optevo.dsl.ops import Op, Scope
 from optevo.dsl.program import LR, STEP, Program
-from optevo.dsl.shapes import Shape
 
 Array = NDArray[np.float64]
 Tensors = tuple[tuple[int, ...], ...]
@@ -71,7 +70,7 @@ def _apply(tensors: Tensors, adjust: Adjust | None, op: Op, operands: Sequence[A
     if op.scope is Scope.ELEMENT:
         result = np.float64(op.kernel(np, *operands))
     else:
-        shapes = [dict(op.requires).get(name, Shape.TREE) for name in op.parameters]
+        shapes = op.operand_shapes
         columns = [
             split(each, tuple(map(shape.of, tensors)))
             for each, shape in zip(operands, shapes, strict=True)

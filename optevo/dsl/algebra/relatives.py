@@ -220,4 +220,4 @@ def _contrasts(program: Program, base: Program) -> list[str]:
 
 def _notable_ops(program: Program) -> set[str]:
     ops = (OPS[line.op] for line in program.statements if line.op not in _PLAIN_OPS)
-    return {min((op.name, *op.aliases), key=len) for op in ops if not op.symbol}
+    return {op.short_name for op in ops if not op.symbol}
