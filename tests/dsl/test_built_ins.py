@@ -96,7 +96,25 @@ def shampoo(weights, gradients):
         yield update
 
 
+def cub(weights, gradients):
+    """Newton-Schulz steps keep the singular vectors, so here they act on the singular values."""
+    momentum = size = 0.0
+    for gradient in np.float64(gradients):
+        ahead, momentum = 0.55 * momentum + 0.45 * gradient, 0.86 * momentum + 0.14 * gradient
+        flat = ahead / (np.linalg.norm(ahead) + 1e-8)
+        if flat.ndim == 2:
+            left, values, right = np.linalg.svd(flat, full_matrices=False)
+            for _ in range(5):
+                values = np.polyval([2.0315, 0, -4.775, 0, 3.4445, 0], values)
+            flat = (left * values) @ right
+        size = 0.964 * size + 0.036 * flat**2
+        update = -0.01 * (flat / np.sqrt(size + 1e-300) + 0.1 * weights)
+        weights = weights + update
+        yield update
+
+
 IN_NUMPY = {
+    "cub": (cub, DECAY),
     "powersign": (partial(sign_rule, np.exp), {}),
     "addsign": (partial(sign_rule, lambda agreement: 1 + agreement), {}),
     "shampoo": (shampoo, DECAY),

@@ -1,0 +1,26 @@
+"""The shipped funnel record is of the shipped programs, and the manual quotes it."""
+
+import optevo
+from optevo.configs.loading import load_config
+from tests.support.commands import ROOT
+
+RECORDS = ROOT / "records"
+FUNNEL = optevo.Run(RECORDS / "funnel").funnel
+
+
+def test_it_holds_the_built_in_and_the_other_winners_under_the_shipped_config():
+    entered = {each.name: each.program() for each in FUNNEL.contestants}
+    files = {file.name: optevo.load(file) for file in RECORDS.glob("*.opt")}
+    assert entered == files | {name: optevo.load(name) for name in ("adamw", "muon", "cub")}
+    assert FUNNEL.config["funnel"] == load_config(RECORDS / "funnel.toml").funnel.model_dump()
+
+
+def test_the_manual_gives_its_figures():
+    page = (ROOT / "docs/discovery.md").read_text("utf-8")
+    for standing in FUNNEL.rungs[-1].standings[1:]:
+        assert f"| {standing.effect} | {standing.speedup} |" in page, standing.name
+
+
+def test_the_preset_is_the_default_search():
+    cub, default = load_config("cub"), load_config("default")
+    assert (cub.search, cub.finalists) == (default.search, default.finalists)
