@@ -48,7 +48,7 @@ TASKS: dict[str, Entry] = {
         ("mlp", "MLP on clothing images", 3.28e8, 7_690, 300, 32, 0.009),
         ("mlp-10x", "wider MLP", 3.07e9, 17_418, 600, 64, 0.04),
         ("mlp-100x", "wider and deeper MLP", 3.34e10, 59_530, 850, 128, 0.27),
-        ("inpaint-10x", "MLP that draws an image's lower half", 3.2e9, 16_866, 600, 64, 0.04),
+        ("inpaint-10x", "MLP that draws an image's lower half", 3.43e9, 16_866, 600, 64, 0.04),
     ),
     **_family(
         ("regression-guard", "MLP on features in unlike units", 1.25e8, 1_345, 300, 64, 0.009)

@@ -196,7 +196,11 @@ def _connect(folder: Path, mode: str) -> sqlite3.Connection:
                 f"{folder} has store format {version}, and this optevo reads up to "
                 f"{FORMAT_VERSION}; upgrade optevo"
             )
-        if connection.execute(_ANY_CODE).fetchall():
+        try:
+            code = connection.execute(_ANY_CODE).fetchall()
+        except UnicodeDecodeError:  # SQLite's message about a damaged schema quotes the damage.
+            raise sqlite3.DatabaseError("malformed database schema") from None
+        if code:
             raise InputError(f"{folder}: {FILENAME} holds views or triggers, which no run does")
         on_failure.pop_all()
     return connection

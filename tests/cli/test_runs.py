@@ -4,7 +4,8 @@ Never make tests/stored/format-1 again: add a folder when the format changes. It
 
     optevo search tests/stored/format-1.toml --out tests/stored/format-1 --workers 0
 
-in the repository's root, and then only its run.sqlite was kept.
+in the repository's root, and then only its run.sqlite was kept. release-0.1.0 was made in the
+same way by that release, with --no-funnel.
 """
 
 import os
@@ -45,7 +46,8 @@ def test_the_stored_run_opens_whole(run):
     assert opened.funnel.ranking()[0].name in opened.report().read_text()
 
 
-def test_the_stored_run_goes_on_under_its_own_settings(run):
+def test_a_run_of_the_first_release_goes_on_under_its_own_settings(tmp_path):
+    run = shutil.copytree(STORED.with_name("release-0.1.0"), tmp_path / "run")
     before = list(optevo.Run(run).programs())
     result = command("resume", run, "--programs", 50, "--no-funnel", "--workers", 0)
     assert result.code == 0 and "search was 1 and is" in result.err

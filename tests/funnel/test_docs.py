@@ -43,7 +43,7 @@ def test_the_examples_run(world, page, tmp_path, monkeypatch):
     lines = [line for line in lines if line.startswith("optevo ") and ".py:" not in line]
     assert lines
     for line in lines:
-        _, name, *arguments = shlex.split(line, comments=True)
+        _, name, *arguments = shlex.split(line.partition(" | ")[0], comments=True)
         arguments += ["--workers", 0] * (name in TRAINING)
         arguments += ["--programs", 6] * (name in ("search", "resume"))
         arguments += ["--set", "finalists.simplify=false"] * (name == "search")
