@@ -40,7 +40,7 @@ def load_config(
     else:
         origin = str(path_of(config))
         table = _table(os.fspath(config))
-    implied = {"search.guard_tasks": []} if "search.tasks" in (overrides or {}) else {}
+    implied: Table = {"search.guard_tasks": []} if "search.tasks" in (overrides or {}) else {}
     for key, value in {**implied, **(overrides or {})}.items():
         table = _with_key(table, key.split("."), value, key)
     return checked(table, f"{origin} with its options" if overrides else origin)
