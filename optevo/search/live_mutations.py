@@ -1,24 +1,20 @@
 """Mutations that change a value which reaches the update, so that few children are wasted.
 
 Each takes a pruned program in single assignment. None knows of any optimizer: they bring in at
-most a few random ops.
+most a few random ops, or move the program's own.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
 from random import Random
-from typing import Any
 
 from optevo.dsl.ops import OPS, Op
 from optevo.dsl.program import Operand, Program, Statement
 from optevo.dsl.prune import prune
 from optevo.dsl.shapes import Shape
 from optevo.proxy_tasks.tuning import near_one, rounded
+from optevo.search.dataflow import changed, downstream, rerouted, slot_names, upstream
 from optevo.search.space import Space
-
-_Build = Callable[[str, list[str], Iterator[str]], list[Statement]]
-"""From a value, the values in scope and fresh names, to statements whose last replaces it."""
 
 _SIZES = (
     ("sqrt",),
@@ -52,7 +48,7 @@ def wrap(program: Program, random: Random, space: Space) -> Program | None:
         join = random.choices(joins, [1 if each.symbol in ("+", "-") else 2 for each in joins])[0]
         return [*made, Statement(next(fresh), join.name, (value, made[-1].target))]
 
-    return _rerouted(program, random, build)
+    return rerouted(program, random, build)
 
 
 def rescale(program: Program, random: Random, space: Space) -> Program | None:
@@ -71,7 +67,7 @@ def rescale(program: Program, random: Random, space: Space) -> Program | None:
             made.append(Statement(next(fresh), op, (made[-1].target if made else source,)))
         return [*made, Statement(next(fresh), join, (value, made[-1].target))]
 
-    return _rerouted(program, random, build)
+    return rerouted(program, random, build)
 
 
 def blend(program: Program, random: Random, space: Space) -> Program | None:
@@ -80,19 +76,19 @@ def blend(program: Program, random: Random, space: Space) -> Program | None:
         return None
 
     def build(value: str, scope: list[str], fresh: Iterator[str]) -> list[Statement]:
-        sources = [each for each in scope if value in _downstream(program, each) - {each}]
+        sources = [each for each in scope if value in downstream(program, each) - {each}]
         operands = random.choice(sources or scope), value, round(random.uniform(0.5, 0.95), 2)
         return [Statement(next(fresh), "interpolate", operands)]
 
-    return _rerouted(program, random, build)
+    return rerouted(program, random, build)
 
 
 def average(program: Program, random: Random, space: Space) -> Program | None:
     """Replace a value with its running average, kept in a new slot."""
     if OPS["interpolate"] not in space.ops:
         return None
-    slot, mean = next(_slot_names(program)), next(program.fresh_names())
-    child = _rerouted(
+    slot, mean = next(slot_names(program)), next(program.fresh_names())
+    child = rerouted(
         program,
         random,
         lambda value, *_: [Statement(mean, "interpolate", (value, slot, _decay(random)))],
@@ -106,7 +102,7 @@ def graft(program: Program, random: Random, space: Space) -> Program | None:
     Those are then made from that value where they were made from the gradient. So a program can
     reuse its own parts, and change the order in which it applies them.
     """
-    varying = _downstream(program, program.gradient, *program.slots)
+    varying = downstream(program, program.gradient, *program.slots)
     donors = [
         position
         for position, each in enumerate(program.statements)
@@ -116,11 +112,11 @@ def graft(program: Program, random: Random, space: Space) -> Program | None:
         return None
     position = random.choice(donors)
     _, op, (through, *others) = program.statements[position]
-    needed = _upstream(program, others, through)
-    moved = _changed(program, position, op="identity", operands=(through,))
+    needed = upstream(program, others, through)
+    moved = changed(program, position, op="identity", operands=(through,))
     host = prune(moved) if random.random() < 0.6 else program
     results = dict(zip(program.slots, program.returns[1:], strict=True))
-    slots = dict(zip((s for s in program.slots if s in needed), _slot_names(host), strict=False))
+    slots = dict(zip((s for s in program.slots if s in needed), slot_names(host), strict=False))
     names: dict[Operand, Operand] = {}
     names.update(slots.items())
 
@@ -131,7 +127,7 @@ def graft(program: Program, random: Random, space: Space) -> Program | None:
         copies = [_copied(each, names, random) for each in part]
         return [*copies, Statement(next(fresh), op, (value, *(names.get(x, x) for x in others)))]
 
-    if not (child := _rerouted(host, random, build)):
+    if not (child := rerouted(host, random, build)):
         return None
     returns = (str(names.get(results[slot], results[slot])) for slot in slots)
     return replace(child, slots=(*child.slots, *slots.values()), returns=(*child.returns, *returns))
@@ -143,7 +139,7 @@ def swap(program: Program, random: Random, space: Space) -> Program | None:
         return None
     position = random.randrange(len(program.statements))
     op = space.draw(random, len(program.statements[position].operands))
-    return _changed(program, position, op=op.name) if op else None
+    return changed(program, position, op=op.name) if op else None
 
 
 def rewire(program: Program, random: Random, space: Space) -> Program | None:
@@ -152,7 +148,7 @@ def rewire(program: Program, random: Random, space: Space) -> Program | None:
     def build(value: str, scope: list[str], fresh: Iterator[str]) -> list[Statement]:
         return [Statement(next(fresh), "identity", (random.choice(scope),))]
 
-    return _rerouted(program, random, build)
+    return rerouted(program, random, build)
 
 
 def bypass(program: Program, random: Random, space: Space) -> Program | None:
@@ -163,7 +159,7 @@ def bypass(program: Program, random: Random, space: Space) -> Program | None:
     if not places:
         return None
     position, operand = random.choice(places)
-    return _changed(program, position, op="identity", operands=(operand,))
+    return changed(program, position, op="identity", operands=(operand,))
 
 
 def nudge(program: Program, random: Random, space: Space) -> Program | None:
@@ -187,68 +183,12 @@ def nudge(program: Program, random: Random, space: Space) -> Program | None:
 ALL = wrap, rescale, blend, average, graft, swap, rewire, bypass, nudge
 
 
-def _rerouted(program: Program, random: Random, build: _Build) -> Program | None:
-    """Pick a place where a varying value is read, and read a new value there instead.
-
-    In scope is every varying value that does not depend on that place, wherever it stands.
-    """
-    end = len(program.statements)
-    rows = [*(each.operands for each in program.statements), program.returns]
-    inputs = [program.weights, program.gradient, *program.slots]
-    varying = _downstream(program, *inputs)
-    places = [(i, j) for i, row in enumerate(rows) for j, each in enumerate(row) if each in varying]
-    if not places:
-        return None
-    position, index = (end, 0) if random.random() < 0.25 else random.choice(places)
-    value, chosen = str(rows[position][index]), {(position, index)}
-    if random.random() < 0.4:  # And everywhere after.
-        chosen |= {(i, j) for i, j in places if i >= position and rows[i][j] == value}
-    later = _downstream(program, *(program.statements[i].target for i, _ in chosen if i < end))
-    scope = inputs + [s.target for s in program.statements if s.target in varying - later]
-    new = build(value, scope, program.fresh_names())
-    *operand_rows, returns = (
-        tuple(new[-1].target if (i, j) in chosen else each for j, each in enumerate(row))
-        for i, row in enumerate(rows)
-    )
-    old = [
-        s._replace(operands=row) for s, row in zip(program.statements, operand_rows, strict=True)
-    ]
-    before, after = ([s for s in old if (s.target in later) is side] for side in (False, True))
-    return replace(program, statements=(*before, *new, *after), returns=tuple(map(str, returns)))
-
-
-def _downstream(program: Program, *names: str) -> set[str]:
-    """These values, and all that are computed from them."""
-    found = set(names)
-    for target, _, operands in program.statements:
-        if not found.isdisjoint(operands):
-            found.add(target)
-    return found
-
-
-def _upstream(program: Program, operands: list[Operand], given: Operand) -> set[Operand]:
-    """These operands, and all that makes them from `given`, in this step or an earlier one."""
-    sources: dict[Operand, tuple[Operand, ...]] = {s.target: s.operands for s in program.statements}
-    sources |= {slot: (new,) for slot, new in zip(program.slots, program.returns[1:], strict=True)}
-    found: set[Operand] = set()
-    waiting = set(operands) - {given}
-    while waiting:
-        found |= waiting
-        waiting = {each for name in waiting for each in sources.get(name, ())} - found - {given}
-    return found
-
-
 def _copied(statement: Statement, names: dict[Operand, Operand], random: Random) -> Statement:
     """An average gets a new length, as the one that suited it elsewhere says little."""
     target, op, operands = statement
     if op == "interpolate":
         operands = (*operands[:2], _decay(random))
     return Statement(str(names[target]), op, tuple(names.get(x, x) for x in operands))
-
-
-def _slot_names(program: Program) -> Iterator[str]:
-    taken = {*program.inputs, *(each.target for each in program.statements)}
-    return (name for number in count(1) if (name := f"s{number}") not in taken)
 
 
 def _applying(op: Op, value: str, scope: list[str], random: Random, target: str) -> Statement:
@@ -266,9 +206,3 @@ def _applying(op: Op, value: str, scope: list[str], random: Random, target: str)
 
 def _decay(random: Random) -> float:
     return near_one(10 ** random.uniform(-2, 0), 2)
-
-
-def _changed(program: Program, position: int, **fields: Any) -> Program:
-    statements = list(program.statements)
-    statements[position] = statements[position]._replace(**fields)
-    return replace(program, statements=tuple(statements))

@@ -1,0 +1,74 @@
+"""Following and redirecting the values of a pruned program in single assignment."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
+from random import Random
+from typing import Any
+
+from optevo.dsl.program import Operand, Program, Statement
+
+_Build = Callable[[str, list[str], Iterator[str]], list[Statement]]
+"""From a value, the values in scope and fresh names, to statements whose last replaces it."""
+
+
+def rerouted(program: Program, random: Random, build: _Build) -> Program | None:
+    """Pick a place where a varying value is read, and read a new value there instead.
+
+    In scope is every varying value that does not depend on that place, wherever it stands.
+    """
+    end = len(program.statements)
+    rows = [*(each.operands for each in program.statements), program.returns]
+    inputs = [program.weights, program.gradient, *program.slots]
+    varying = downstream(program, *inputs)
+    places = [(i, j) for i, row in enumerate(rows) for j, each in enumerate(row) if each in varying]
+    if not places:
+        return None
+    position, index = (end, 0) if random.random() < 0.25 else random.choice(places)
+    value, chosen = str(rows[position][index]), {(position, index)}
+    if random.random() < 0.4:  # And everywhere after.
+        chosen |= {(i, j) for i, j in places if i >= position and rows[i][j] == value}
+    later = downstream(program, *(program.statements[i].target for i, _ in chosen if i < end))
+    scope = inputs + [s.target for s in program.statements if s.target in varying - later]
+    new = build(value, scope, program.fresh_names())
+    *operand_rows, returns = (
+        tuple(new[-1].target if (i, j) in chosen else each for j, each in enumerate(row))
+        for i, row in enumerate(rows)
+    )
+    old = [
+        s._replace(operands=row) for s, row in zip(program.statements, operand_rows, strict=True)
+    ]
+    before, after = ([s for s in old if (s.target in later) is side] for side in (False, True))
+    return replace(program, statements=(*before, *new, *after), returns=tuple(map(str, returns)))
+
+
+def downstream(program: Program, *names: str) -> set[str]:
+    """These values, and all that are computed from them."""
+    found = set(names)
+    for target, _, operands in program.statements:
+        if not found.isdisjoint(operands):
+            found.add(target)
+    return found
+
+
+def upstream(program: Program, operands: list[Operand], given: Operand) -> set[Operand]:
+    """These operands, and all that makes them from `given`, in this step or an earlier one."""
+    sources: dict[Operand, tuple[Operand, ...]] = {s.target: s.operands for s in program.statements}
+    sources |= {slot: (new,) for slot, new in zip(program.slots, program.returns[1:], strict=True)}
+    found: set[Operand] = set()
+    waiting = set(operands) - {given}
+    while waiting:
+        found |= waiting
+        waiting = {each for name in waiting for each in sources.get(name, ())} - found - {given}
+    return found
+
+
+def slot_names(program: Program) -> Iterator[str]:
+    taken = {*program.inputs, *(each.target for each in program.statements)}
+    return (name for number in count(1) if (name := f"s{number}") not in taken)
+
+
+def changed(program: Program, position: int, **fields: Any) -> Program:
+    statements = list(program.statements)
+    statements[position] = statements[position]._replace(**fields)
+    return replace(program, statements=tuple(statements))
