@@ -25,7 +25,8 @@ def parse(text: str, name: str = "program") -> Program:
     parameters = [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
     inputs = (parameter.arg for parameter in parameters)
     body = Flattener(name, inputs, function, _custom_ops(helpers, name))
-    _refuse_uncalled([*helpers, function], body)
+    if helpers:
+        _refuse_uncalled([*helpers, function], body)
     weights, gradient, slots, defaults = _signature(function, body)
     *assignments, last = function.body
     for assignment in assignments:

@@ -60,9 +60,9 @@ class Program:
                 return False
         return name in self.returns
 
-    def fresh_names(self) -> Iterator[str]:
-        """Temporaries that are not in use."""
-        return temporaries({*self.inputs, *(statement.target for statement in self.statements)})
+    def fresh_names(self, prefix: str = "t") -> Iterator[str]:
+        """Numbered names that are not in use, by default temporaries."""
+        return temporaries({*self.inputs, *(each.target for each in self.statements)}, prefix)
 
     def with_constants(self, /, **values: float) -> "Program":
         """The same program with other defaults for `lr` or for named constants."""
@@ -89,7 +89,7 @@ def finite_number(value: object, what: str) -> float:
     return float(value)
 
 
-def temporaries(taken: Iterable[str]) -> Iterator[str]:
+def temporaries(taken: Iterable[str], prefix: str = "t") -> Iterator[str]:
     """The names t1, t2 and so on, less those that are `taken`."""
     used = set(taken)
-    return (name for number in count(1) if (name := f"t{number}") not in used)
+    return (name for number in count(1) if (name := f"{prefix}{number}") not in used)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import count
 from random import Random
 from typing import Any
 
@@ -61,11 +60,6 @@ def upstream(program: Program, operands: list[Operand], given: Operand) -> set[O
         found |= waiting
         waiting = {each for name in waiting for each in sources.get(name, ())} - found - {given}
     return found
-
-
-def slot_names(program: Program) -> Iterator[str]:
-    taken = {*program.inputs, *(each.target for each in program.statements)}
-    return (name for number in count(1) if (name := f"s{number}") not in taken)
 
 
 def changed(program: Program, position: int, **fields: Any) -> Program:

@@ -13,7 +13,7 @@ from optevo.dsl.program import Operand, Program, Statement
 from optevo.dsl.prune import prune
 from optevo.dsl.shapes import Shape
 from optevo.proxy_tasks.tuning import near_one, rounded
-from optevo.search.dataflow import changed, downstream, rerouted, slot_names, upstream
+from optevo.search.dataflow import changed, downstream, rerouted, upstream
 from optevo.search.space import Space
 
 _SIZES = (
@@ -87,7 +87,7 @@ def average(program: Program, random: Random, space: Space) -> Program | None:
     """Replace a value with its running average, kept in a new slot."""
     if OPS["interpolate"] not in space.ops:
         return None
-    slot, mean = next(slot_names(program)), next(program.fresh_names())
+    slot, mean = next(program.fresh_names("s")), next(program.fresh_names())
     child = rerouted(
         program,
         random,
@@ -116,7 +116,9 @@ def graft(program: Program, random: Random, space: Space) -> Program | None:
     moved = changed(program, position, op="identity", operands=(through,))
     host = prune(moved) if random.random() < 0.6 else program
     results = dict(zip(program.slots, program.returns[1:], strict=True))
-    slots = dict(zip((s for s in program.slots if s in needed), slot_names(host), strict=False))
+    slots = dict(
+        zip((s for s in program.slots if s in needed), host.fresh_names("s"), strict=False)
+    )
     names: dict[Operand, Operand] = {}
     names.update(slots.items())
 
