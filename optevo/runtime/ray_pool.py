@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 import traceback
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, chdir, contextmanager
@@ -46,6 +46,9 @@ from optevo.runtime.pool import Job, receive
 OBJECT_STORE_BYTES = 200 * 2**20
 """For the private Ray. What does not fit goes to its temp folder."""
 READY = "optevo: Ray is at "
+SURELY_SENT = 0.05
+"""Seconds that a call is left before it is cancelled. One that Ray has not yet sent would leave a
+gap in the actor's sequence, at which the actor waits for 30 seconds and then fails."""
 
 PRIVATE = {
     # Despite its name, this keeps Ray on loopback on every platform.
@@ -110,6 +113,7 @@ class RayCrew:
         self._shares: dict[Any, float] = {}
         self._done: SimpleQueue[tuple[Hashable, Future[Reply]]] = SimpleQueue()
         self._payloads: dict[str, Any] = {}
+        self._unwanted: deque[tuple[float, Any]] = deque()
 
     def hire(self) -> list[Hashable]:
         places = self._places()
@@ -139,9 +143,12 @@ class RayCrew:
         return call
 
     def withdraw(self, call: Any) -> None:
-        ray.cancel(call, recursive=False)
+        self._unwanted.append((time.monotonic() + SURELY_SENT, call))
 
     def wait(self, seconds: float) -> list[tuple[Hashable, Reply]]:
+        while self._unwanted and self._unwanted[0][0] <= time.monotonic():
+            ray.cancel(self._unwanted.popleft()[1], recursive=False)
+        seconds = min(seconds, SURELY_SENT) if self._unwanted else seconds
         # Not `ray.wait`, which garbles an exception that a signal handler raises meanwhile.
         try:
             done = [self._done.get(timeout=seconds)]

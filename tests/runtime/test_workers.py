@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from optevo.errors import InputError
+from optevo.runtime.dispatch import Raised, Returned
 from optevo.runtime.pool import Lost, shared
 from optevo.runtime.workers import open_pool
 
@@ -106,6 +107,30 @@ class TestOnePool:
         pids = run(pool, [os.getpid] * 100)
         others = [(tmp_path / str(n)).touch for n in range(20)]
         assert run(pool, [await_others, *others])[0] in pids
+
+    def test_a_withdrawn_call_is_skipped_and_does_not_block_its_worker(self, pool, tmp_path):
+        crew, worker = pool._crew, pool._ready[0].name
+
+        def reply_to(call):
+            while not (reply := dict(crew.wait(1)).get(call)):
+                pass
+            return reply
+
+        def hold():
+            while not (tmp_path / "go").exists():
+                time.sleep(0.01)
+
+        crew.send(worker, hold)
+        crew.withdraw(unwanted := crew.send(worker, int))
+        early = dict(reply for _ in range(4) for reply in crew.wait(0.25))
+        (tmp_path / "go").touch()
+        assert isinstance(early.get(unwanted) or reply_to(unwanted), Raised)
+        for _ in range(30):  # Ray may not have sent it yet.
+            crew.send(worker, partial(time.sleep, 0.02))
+            time.sleep(0.005)
+            crew.withdraw(unwanted := crew.send(worker, int))
+            reply_to(unwanted)
+            assert isinstance(reply_to(crew.send(worker, int)), Returned)
 
     def test_a_second_pool_at_once_is_refused(self, pool):
         with pytest.raises(InputError, match="already connected"), open_pool(1):
