@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
@@ -86,7 +86,7 @@ class Evolution:
         entrants = random.choices(self._population, k=self._search.tournament)
         parent = max(entrants, key=lambda member: member.fitness)
         name, child = mutate(parent.program, random, self._space, self._search.mutations)
-        return Proposal(number, parent, name, child, self._pace() if self._search.hurdle else None)
+        return Proposal(number, parent, name, child, self._pace if self._search.hurdle else None)
 
     def expect(self, *, trained: bool) -> None:
         """Count the next child as proposed, and say whether it needs training."""
@@ -97,6 +97,7 @@ class Evolution:
     def tell(self, member: Member) -> None:
         self._told[member.id] = member
 
+    @cached_property
     def _pace(self) -> Assessment | None:
         """The mean of the population's better half.
 
@@ -123,7 +124,7 @@ class Evolution:
         if member.id < len(self._starts):
             self._founders.append(member)
         elif worthy and self._round_of(member.id) == self._round:
-            self._population.append(member)  # And so the oldest leaves.
+            self._admit([member])
 
     def _round_of(self, number: int) -> int:
         return number // self._search.round_length
@@ -132,4 +133,8 @@ class Evolution:
         self._round = self._round_of(self.proposed)
         from_best = self._best and self._round >= self._search.independent_rounds
         founders = [self._best] if self._best and from_best else self._founders
-        self._population.extend(islice(cycle(founders), self._search.population))
+        self._admit(islice(cycle(founders), self._search.population))
+
+    def _admit(self, members: Iterable[Member]) -> None:
+        self._population.extend(members)  # And so the oldest leave.
+        vars(self).pop("_pace", None)
