@@ -45,12 +45,16 @@ def read_text(path: Path) -> str:
     return text
 
 
+def in_the_way(path: Path) -> InputError:
+    return InputError(f"{path} exists; choose another name, or pass --force to replace it")
+
+
 def write_new(path: Path, content: str | bytes, *, force: bool = False) -> None:
     """Write a file that a user asked for. Only with `force` does it replace a different one."""
     data = content.encode() if isinstance(content, str) else content
     try:
         if not force and path.is_file() and path.read_bytes() != data:
-            raise InputError(f"{path} exists; choose another name, or pass --force to replace it")
+            raise in_the_way(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
     except OSError as error:

@@ -40,8 +40,9 @@ def load_config(
     else:
         origin = str(path_of(config))
         table = _table(os.fspath(config))
-    implied: Table = {"search.guard_tasks": []} if "search.tasks" in (overrides or {}) else {}
-    for key, value in {**implied, **(overrides or {})}.items():
+    if "search.tasks" in (overrides or {}):
+        table = _without_guards(table)
+    for key, value in (overrides or {}).items():
         table = _with_key(table, key.split("."), value, key)
     return checked(table, f"{origin} with its options" if overrides else origin)
 
@@ -101,8 +102,13 @@ def _extended(table: Table, origin: str) -> Table:
         raise InputError(f"{origin}: extends: {unknown('preset', str(base), PRESETS)}")
     inherited = _table(base)
     if isinstance(search := table.get("search"), Mapping) and "tasks" in search:
-        inherited["search"]["guard_tasks"] = []  # They were chosen to go with the inherited tasks.
+        inherited = _without_guards(inherited)
     return _merged(inherited, table)
+
+
+def _without_guards(table: Table) -> Table:
+    """They were chosen to go with the tasks that are about to be replaced."""
+    return _merged(table, {"search": {"guard_tasks": []}})
 
 
 def _merged(base: Table, changes: Mapping[str, Any]) -> Table:

@@ -7,12 +7,12 @@ from pathlib import Path
 from secrets import token_hex
 from typing import TextIO
 
-from optevo.errors import InputError
+from optevo.errors import InputError, in_the_way
 
 
 def require_new(path: Path) -> None:
     if os.path.lexists(path):
-        raise InputError(f"{path} exists; choose another name, or pass --force to replace it")
+        raise in_the_way(path)
 
 
 @contextmanager
