@@ -12,6 +12,8 @@ Names = Annotated[list[str], Field(min_length=1)]
 
 
 class Section(BaseModel):
+    """A default in a section is what a stored run that lacks the key was made with."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
@@ -29,8 +31,6 @@ class Workers(Section):
 
 
 class Search(Section):
-    """A default here is what a stored run that lacks the key was made with."""
-
     tasks: Names
     seeds: Seeds
     guard_tasks: list[str] = []
@@ -87,6 +87,7 @@ class Funnel(Section):
     up_to: Positive
     after_search: Positive
     tune_decay: bool
+    tune_betas: bool = False
     margin: NonNegative
     rungs: dict[Annotated[str, Field(pattern=r"^[1-9][0-9]{0,11}$")], Rung]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
+from optevo.configs.loading import checked
 from optevo.configs.schema import Config, Rung
 from optevo.dsl.measures import slowdown
 from optevo.funnel.record import Contestant, FunnelRecord, RungRecord
@@ -65,8 +66,9 @@ def same_plan(a: FunnelRecord, b: FunnelRecord) -> bool:
     """Whether they differ at most in how high they go."""
 
     def plan(record: FunnelRecord) -> object:
-        funnel = {**record.config["funnel"], "up_to": None, "after_search": None}
-        return record.contestants, record.config["seed"], funnel
+        config = checked(record.config, "the funnel's config")
+        funnel = config.funnel.model_dump(exclude={"up_to", "after_search"})
+        return record.contestants, config.seed, funnel
 
     return plan(a) == plan(b)
 
@@ -106,7 +108,9 @@ def _expected_seconds(
     """On CPU cores, if every contestant gets this far."""
     effort = sum(slowdown(each.program()) for each in contestants)
     grid = _TUNING_RUNS + _SCAN_RUNS * is_lowest
-    runs = effort * (grid * rung.tuning_seeds + rung.seeds) + _BETA_RUNS * rung.tuning_seeds
+    with_betas = sum(slowdown(each.program()) for each in contestants if each.role != "candidate")
+    runs = effort * (grid * rung.tuning_seeds + rung.seeds)
+    runs += with_betas * _BETA_RUNS * rung.tuning_seeds
     runs += (_RETUNING_RUNS * rung.tuning_seeds + rung.seeds) * (2 * rung.longest - 1.5)
     one_of_each = sum(
         TASKS[task].seconds if task in TASKS else lab.facts[task].flops / _FLOPS_PER_SECOND

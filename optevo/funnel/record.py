@@ -7,7 +7,7 @@ from typing import Any, Literal
 from optevo.dsl.parser import parse
 from optevo.dsl.program import Program
 from optevo.funnel.speedup import SpeedUp
-from optevo.funnel.verdicts import Effect
+from optevo.funnel.verdicts import Effect, gain
 from optevo.proxy_tasks.result import Result
 from optevo.proxy_tasks.trial import Trial
 from optevo.proxy_tasks.tuning import Setting
@@ -131,17 +131,24 @@ class FunnelRecord:
         return next(((r, s) for r in reversed(self.rungs) if (s := r.standing(name))), None)
 
     def ranking(self) -> list[Contestant]:
-        """The candidates that have run: by the highest rung that they won, then by their gain."""
+        """The candidates that have run: by rungs won, then by tasks won against each other.
 
-        def merit(contestant: Contestant) -> tuple[int, bool, float]:
+        The mean gain only breaks ties, since one erratic task can decide it.
+        """
+        margin = self.config["funnel"]["margin"]
+        candidates = [each for each in self.contestants if each.role == "candidate"]
+        ran = {each: last for each in candidates if (last := self.last(each.name))}
+
+        def merit(contestant: Contestant) -> tuple[int, bool, int, float]:
             found = [s.effect for rung in self.rungs if (s := rung.standing(contestant.name))]
             won = sum(each.verdict == "better" for each in found)
+            rung, own = ran[contestant]
+            rivals = [standing for reached, standing in ran.values() if reached is rung]
+            pairs = (p for r in rivals for p in zip(own.showings, r.showings, strict=True))
+            duels = sum(gain(theirs.loss, mine.loss) > margin for mine, theirs in pairs)
             # One that diverged on a seed is `worse`, even where its mean gain is the highest.
-            return won, found[-1].verdict != "worse", found[-1].gain
+            return won, own.effect.verdict != "worse", duels, own.effect.gain
 
-        ran = [
-            each for each in self.contestants if each.role == "candidate" and self.last(each.name)
-        ]
         return sorted(ran, key=merit, reverse=True)
 
     def tuned(self, contestant: Contestant) -> Program:

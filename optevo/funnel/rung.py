@@ -65,8 +65,9 @@ class Contest:
         steps = self.facts[task].steps * self.rung.stretch
         tuner, setting = self._tuner(contestant, task, steps), self._carried(contestant, task)
         if self.tuned:
-            wide, is_gate = not self.below, contestant.role == "gate"
-            setting = yield from tuner.tune(setting, wide=wide, betas=is_gate)
+            is_rival = contestant.role == "reference" and self.config.funnel.tune_betas
+            betas = is_rival or contestant.role == "gate"
+            setting = yield from tuner.tune(setting, wide=not self.below, betas=betas)
         program = setting.applied(tuner.program, steps)
         results = yield [
             Trial(program, task, seed, steps, points=CURVE_POINTS, test=self.test)

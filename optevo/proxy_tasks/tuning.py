@@ -11,7 +11,9 @@ from optevo.dsl.rewrite import SCALE, scaled, with_weight_decay
 from optevo.proxy_tasks.result import Result
 from optevo.proxy_tasks.trial import Procedure, Trial
 
-BETAS = ("b1", "b2")
+BETAS = {"b1": 2, "beta": 2, "momentum": 2, "b2": 4}
+"""The constants that set the length of an average, and their grids' steps in that length."""
+
 WIDENINGS = 6
 """How many points a best value on a grid's edge may add to it."""
 
@@ -73,12 +75,14 @@ class Tuner:
         return fmean(math.asinh(result.loss * 1e12) for result in results)
 
     def tune(self, start: Setting, *, wide: bool, betas: bool = False) -> Procedure[Setting]:
-        """The learning rate, then decay, then AdamW's betas if asked, then the rate more finely."""
+        """The learning rate, then decay, then any betas if asked, then the rate more finely."""
         best = (yield from self.scan(start)) if wide else start
         best = yield from self.rate(best, 2)
         best = yield from self.decay(best)
+        own = dict(self.program.constants)
         for name in BETAS if betas else ():
-            best = yield from self._beta(best, name)
+            if 0 <= own.get(name, -1) < 1:
+                best = yield from self._beta(best, name)
         return (yield from self.rate(best, math.sqrt(2), widenings=2))
 
     def scan(self, start: Setting) -> Procedure[Setting]:
@@ -109,10 +113,9 @@ class Tuner:
 
     def _beta(self, start: Setting, name: str) -> Procedure[Setting]:
         gap = 1 - start.constants.get(name, dict(self.program.constants)[name])
-        factor = 2 if name == BETAS[0] else 4
 
         def point(n: int) -> Setting:
-            beta = near_one(min(max(gap * factor**n, 1e-5), 1))
+            beta = near_one(min(max(gap * BETAS[name] ** n, 1e-5), 1))
             return replace(start, constants={**start.constants, name: beta})
 
         return self._line(point, range(-1, 2), 3)

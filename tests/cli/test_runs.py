@@ -12,11 +12,14 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 import optevo
+from optevo.configs.loading import checked
 from optevo.funnel.finalists import Selection
+from optevo.funnel.ladder import same_plan
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.runtime import store, trials
 from optevo.search.baseline import Groundwork
@@ -44,6 +47,12 @@ def test_the_stored_run_opens_whole(run):
         assert {each.stage for each in trials.recorded(record)} >= {"baseline", "rung 10x"}
     assert files(run) == files(STORED)
     assert opened.funnel.ranking()[0].name in opened.report().read_text()
+
+
+def test_a_stored_funnel_is_still_the_same_plan_once_its_config_has_newer_keys():
+    stored = optevo.Run(STORED).funnel
+    current = replace(stored, config=checked(stored.config, "stored").model_dump())
+    assert current.config["funnel"] != stored.config["funnel"] and same_plan(stored, current)
 
 
 def test_a_run_of_the_first_release_goes_on_under_its_own_settings(tmp_path):

@@ -44,7 +44,7 @@ def rival(name, speed, until=1e9):
 def loss_of(trial):
     constants = dict(trial.program.constants)
     speed = constants.get("speed", 1) if trial.steps <= constants.get("until", 1e9) else 0.5
-    if constants.get("b2") == 0.99 and len(trial.program.slots) == 1:  # Lion.
+    if "b2" in constants and len(trial.program.slots) == 1:  # Lion.
         speed = 0.7
     off = math.log2(rate_of(trial) / BEST_RATE)
     if off > 6 or not speed:

@@ -56,7 +56,7 @@ def test_the_best_of_a_funnel_comes_with_its_tuned_settings(world, tmp_path):
     assert optevo.load(f"{tmp_path}:lion").lr == pytest.approx(BEST_RATE, rel=0.2)
 
 
-def test_every_contestant_gets_the_same_grid_and_only_adamw_its_betas(world, tmp_path):
+def test_every_contestant_gets_the_same_grid(world, tmp_path):
     funnel(world, tmp_path, [FAST, rival("faster", 3)])
     tuning = [t for t in world.trials if t.seed in Purpose.TUNING.seeds(0, 100)]
 
@@ -66,8 +66,35 @@ def test_every_contestant_gets_the_same_grid_and_only_adamw_its_betas(world, tmp
 
     assert grid("fast") == grid("faster") < grid("adamw")
     assert {task for task, *_, shrink in grid("fast") if not shrink} == {t.task for t in tuning}
-    betas = {(t.program.name, t.program.constants[:2]) for t in tuning}
-    assert [name for name, _ in betas].count("lion") == 1 < len(betas) - 3
+
+
+@pytest.mark.parametrize("asked", [True, False])
+def test_the_gate_and_the_references_have_their_betas_tuned(world, tmp_path, asked):
+    def surface(trial):
+        constants = dict(trial.program.constants)
+        return loss_of(trial) + abs(constants.get("b1", constants.get("beta", 0.8)) - 0.8)
+
+    world.loss_of = surface
+    overrides = {"funnel.references": ["lion", "muon"], "funnel.tune_betas": asked}
+    run = funnel(world, tmp_path, ["signum"], up_to=1, overrides=overrides)
+    found = {s.name: s.showings[0].setting.constants for s in run.funnel.rungs[0].standings}
+    assert (found["adamw"]["b1"], found["signum"]) == (0.8, {})
+    rivals = [found["lion"].get("b1"), found["muon"].get("beta")]
+    assert rivals == ([0.8, 0.8] if asked else [None, None])
+
+
+def test_one_erratic_task_does_not_choose_the_best(world, tmp_path):
+    def surface(trial):
+        is_lucky = (trial.program.name, trial.task) == ("lucky", "lm")
+        return loss_of(trial) * (0.7 if is_lucky else 1)
+
+    world.loss_of = surface
+    overrides = {"funnel.rungs.1.tasks": ["mlp", "vit", "lm"]}
+    sources = [rival("lucky", 2), rival("steady", 3)]
+    record = funnel(world, tmp_path, sources, up_to=1, overrides=overrides).funnel
+    lucky, steady = (record.rungs[0].standing(name).effect for name in ("lucky", "steady"))
+    assert lucky.gain > steady.gain and lucky.verdict == steady.verdict == "better"
+    assert [each.name for each in record.ranking()] == ["steady", "lucky"]
 
 
 def test_verdicts_are_on_paired_seeds_that_tuning_never_saw(world, tmp_path):
