@@ -40,11 +40,11 @@ class Assessor:
         program = with_rate(program, seen.lr) if search.tune_start else program
         seen = replace(seen, rates=parent.rates if parent else {})
         if parent and search.probe:
-            is_twin, enough = _is_twin(seen, parent), (parent.fall or 0) / 2
+            twin, enough = is_twin(seen, parent), (parent.fall or 0) / 2
             is_cheaper = self._extra(program, parent) < -1e-9
-            if (is_twin and not is_cheaper) or (enough > 0 and (seen.fall or 0) < enough):
+            if (twin and not is_cheaper) or (enough > 0 and (seen.fall or 0) < enough):
                 return replace(seen, outcome="rejected")
-            if is_twin and search.guards:  # Whole runs on them would show a late difference.
+            if twin and search.guards:  # Whole runs on them would show a late difference.
                 return self._race(program, seen, pace, inherited=parent.gains)
         seen = self._race(program, seen, pace)
         if not (search.retune and search.tune_start and parent) or seen.fitness is None:
@@ -163,7 +163,7 @@ def best_rate(loss_at: Callable[[float], float], start: float, known: float) -> 
     return start * 2.0**best
 
 
-def _is_twin(child: Assessment, parent: Assessment) -> bool:
+def is_twin(child: Assessment, parent: Assessment) -> bool:
     """Whether it did just what its parent did in the probe."""
     pairs = (child.distance, parent.distance), (child.fall, parent.fall)
     return all(math.isclose(mine or 0, theirs or 0, rel_tol=1e-4) for mine, theirs in pairs)
