@@ -40,7 +40,7 @@ def ablations(program: Program, original: Program) -> Iterator[Ablation]:
     usual, long, own = realistic_probe(), _long_probe(), _behaviour(program)
     first = {probe: _direction(original, probe) for probe in (usual, long)}
     length, named = len(tidy(program).statements), with_names(program)
-    ranked = []
+    decay, ranked = _decay_of(named), []
     for cut, shorter in _shorter(program, length):
         if first[usual] @ _direction(shorter, usual) >= MIN_SIMILARITY:
             change = _change(own, shorter)
@@ -51,7 +51,8 @@ def ablations(program: Program, original: Program) -> Iterator[Ablation]:
         renamed = with_names(each.program)
         if (
             len(renamed.statements) < len(named.statements)
-            and _knobs(program, named) <= _knobs(each.program, renamed)
+            and _knobs(program) <= _knobs(each.program)
+            and (not decay.any() or decay @ _decay_of(renamed) >= MIN_SIMILARITY)
             and first[long] @ _direction(each.program, long) >= MIN_SIMILARITY
         ):
             yield each
@@ -119,21 +120,32 @@ def _cuts(program: Program) -> Iterator[Program]:
             yield replace(program, statements=tuple(statements))
 
 
-def _knobs(program: Program, named: Program) -> set[str]:
-    """What a user can set. Decay is among them even unnamed, as short runs cannot judge it."""
+def _knobs(program: Program) -> set[str]:
+    """What a user can set."""
     live = prune(program)
-    names = {name for name in (LR, *dict(live.constants)) if live.reads(name)}
-    decays = WEIGHT_DECAY in dict(named.constants) and named.reads(WEIGHT_DECAY)
-    return names | {WEIGHT_DECAY} if decays else names
+    return {name for name in (LR, *dict(live.constants)) if live.reads(name)}
+
+
+def _decay_of(named: Program) -> Array:
+    """What raising `weight_decay` does to the updates, which runs at its default cannot judge."""
+    probe = realistic_probe()
+    if WEIGHT_DECAY not in dict(named.constants):
+        return np.zeros(probe.gradients.size)
+    with np.errstate(all="ignore"):
+        on, off = (updates(named.with_constants(weight_decay=x), probe) for x in (1.0, 0.0))
+        return _unit(on[: len(off)] - off[: len(on)], probe)
 
 
 def _direction(program: Program, probe: Probe) -> Array:
-    """The updates on a fixed sequence of gradients, as a unit vector; zero if they are unusable."""
     with np.errstate(all="ignore"):
-        rows = updates(program, probe).ravel()
-        size = np.linalg.norm(rows)
+        return _unit(updates(program, probe), probe)
+
+
+def _unit(rows: Array, probe: Probe) -> Array:
+    """Updates on `probe` as a unit vector; zero if they are unusable."""
+    size = np.linalg.norm(rows)
     usable = rows.size == probe.gradients.size and 0 < size < np.inf
-    return rows / size if usable else np.zeros(probe.gradients.size)
+    return rows.ravel() / size if usable else np.zeros(probe.gradients.size)
 
 
 def _is_typed(program: Program) -> bool:

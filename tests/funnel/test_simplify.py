@@ -130,6 +130,20 @@ def test_no_cut_takes_decay_a_slow_average_or_more_memory():
     assert "drop row_mean" not in {each.description for each in ablations(rows, rows)}
 
 
+@pytest.mark.parametrize(
+    "term", ["w * weight_decay", "w * is_matrix(w) * weight_decay", "tanh(w) * weight_decay"]
+)
+@pytest.mark.parametrize("default", [0.0, 0.009])
+def test_decay_still_shrinks_the_weights_after_any_cut_however_small_its_default(term, default):
+    program = rule(f"(sign(tanh(g)) + {term}) * lr", f"lr=0.01, *, weight_decay={default}")
+    cuts, weights = list(ablations(program, program)), np.float32([[0.1, -0.2]])
+    assert any("tanh" in each.description for each in cuts)
+    for each in cuts:
+        tx = optevo.optimizer(each.program, 1.0, weight_decay=0.5)
+        update, _ = tx.update(0 * weights, tx.init(weights), weights)
+        np.testing.assert_allclose(update, -0.5 * weights, rtol=0.02, err_msg=each.description)
+
+
 def test_an_epsilon_is_tried_after_what_does_nothing():
     program = simplify_exact(padded(optevo.load("rmsprop"), 1), 20)
     order = [each.description for each in ablations(program, program)]
