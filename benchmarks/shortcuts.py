@@ -12,13 +12,13 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from random import Random
 from statistics import fmean, median
 
 from scipy.stats import binomtest
 
 import optevo
+from optevo.api import configure
 from optevo.dsl.prune import prune
 from optevo.runtime import children, store
 from optevo.runtime.session import new_or_existing, session
@@ -27,7 +27,7 @@ from optevo.search.assessment import Assessor, is_twin
 from optevo.search.baseline import Groundwork
 from optevo.search.genome import with_rate
 
-AHEAD, FAR = 0.03, 0.15
+AHEAD, FAR = configure("default").search.retune, 0.15
 """The lead at which a search takes a second look, and about three times the noise of fitness."""
 
 
@@ -40,12 +40,12 @@ def shortcut(child, parent, stages):
     return {"rejected": "probe", "ok": "none: passed"}.get(seen.outcome)
 
 
-def cases_of(folder):
+def cases_of(run):
     """Kinds of shortcut, each with an assessor that takes none, a child and its parent's result."""
-    with store.reading(folder) as opened:
+    with store.reading(run.folder) as opened:
         family, ground = list(children.select(opened)), opened.get("groundwork", Groundwork)
     off = {"probe": False, "match_scale": False, "retune": False}
-    search = optevo.Run(folder).config.search.model_copy(update=off)
+    search = run.config.search.model_copy(update=off)
     stages = [stage for stage in ground.stages if not stage.guard]
     assessor = Assessor(search, stages, {stage.task: stage.task for stage in stages})
     parents = {}
@@ -75,15 +75,15 @@ def share(hits):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("runs", nargs="+", type=Path)
+    parser.add_argument("runs", nargs="+", type=optevo.Run)
     parser.add_argument("--sample", type=int, default=60, help="children of each kind")
     given = parser.parse_args()
     cases = defaultdict(list)
-    for folder in given.runs:
-        for kind, case in cases_of(folder):
+    for run in given.runs:
+        for kind, case in cases_of(run):
             cases[kind].append(case)
-    proposed = sum(optevo.Run(folder).totals.proposed for folder in given.runs)
-    config = optevo.Run(given.runs[0]).config
+    proposed = sum(run.totals.proposed for run in given.runs)
+    config = given.runs[0].config
     print("shortcut | share of children | sampled | median gap | ahead | far behind")
     with session(config, TaskSet(), new_or_existing(None, config)) as lab:
         for kind in sorted(cases, key=lambda kind: ("none" in kind, kind)):

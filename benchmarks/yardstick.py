@@ -5,11 +5,10 @@ penalties. As in a search, 0 is tuned AdamW and 1 is what AdamW gives up in a ru
 """
 
 from dataclasses import replace
-from statistics import fmean, stdev
-
-from scipy.special import stdtrit
+from statistics import fmean
 
 import optevo
+from optevo.funnel.verdicts import half_width
 from optevo.proxy_tasks.catalog import TASKS
 from optevo.proxy_tasks.trial import Purpose
 from optevo.proxy_tasks.tuning import Setting, Tuner
@@ -52,5 +51,4 @@ def interval(values):
     """The mean, with its 95% Student interval where there are several values."""
     if len(values) < 2:
         return f"{values[0]:+.2f}"
-    half = stdtrit(len(values) - 1, 0.975) * stdev(values) / len(values) ** 0.5
-    return f"{fmean(values):+.2f} ±{half:.2f}"
+    return f"{fmean(values):+.2f} ±{half_width([values]):.2f}"

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Unpack
 
-from optevo.configs.loading import ConfigLike, checked, load_config
+from optevo.configs.loading import ConfigLike, load_config
 from optevo.configs.schema import Config
 from optevo.dsl.parser import parse
 from optevo.dsl.program import Program
@@ -93,7 +93,9 @@ def resume(
     if validated is None and (not record or budget):
         raise InputError(f"{opened} holds no search; to go on, repeat the command that made it")
     named = TaskSet()
-    used = task_names(config) | (task_names(_config_of(record, opened.folder)) if record else set())
+    used = task_names(config) | (
+        task_names(record.checked_config(opened.folder)) if record else set()
+    )
     if strays := {named.add(task) for task in several(tasks)} - used:
         raise InputError(
             f"{opened} does not use the task {min(strays)!r}; its tasks are {sorted(used)}"
@@ -150,7 +152,7 @@ def run_funnel(
             contestants = field_of(resolved, found + list(map(Contestant.of, entered)))
             record = lab.store.get("funnel", FunnelRecord)
             planned = FunnelRecord(resolved.model_dump(), contestants, 0)
-            if is_other and record and not same_plan(record, planned):
+            if is_other and record and not same_plan(record, planned, lab.store.folder):
                 raise _taken(folder)
             run_ladder(lab, resolved, contestants, resolved.funnel.up_to)
     return _reported(folder)
@@ -183,7 +185,7 @@ def _continued(
     Naming the run's own tasks only supplies their code. Naming others replaces the rungs.
     """
     earlier = run.funnel
-    stored = _config_of(earlier, run.folder) if earlier else run.config
+    stored = earlier.checked_config(run.folder) if earlier else run.config
     given, used = configure(stored, overrides, **options), task_names(stored)
     for task in task_names(given) - used:
         named.add(task)
@@ -230,11 +232,9 @@ def _place_references(lab: Lab, config: Config, record: FunnelRecord) -> None:
 
 
 def _finish_funnel(lab: Lab, record: FunnelRecord) -> FunnelRecord:
-    return run_ladder(lab, _config_of(record, lab.store.folder), record.contestants, record.up_to)
-
-
-def _config_of(record: FunnelRecord, folder: Path | None) -> Config:
-    return checked(record.config, f"{folder}: the funnel's config")
+    return run_ladder(
+        lab, record.checked_config(lab.store.folder), record.contestants, record.up_to
+    )
 
 
 def _finalists_of(run: Run, lab: Lab) -> list[Contestant]:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
-from optevo.configs.loading import checked
-from optevo.configs.schema import Config, Rung
+from optevo.configs.schema import Config
 from optevo.dsl.measures import slowdown
 from optevo.funnel.record import Contestant, FunnelRecord, RungRecord
 from optevo.funnel.rung import Contest
@@ -42,10 +41,7 @@ def run_ladder(
     ladder = config.funnel.ladder(record.up_to)
     lab.prepare(task for _, rung in ladder for task in rung.tasks)
     if ahead := ladder[len(record.rungs) :]:
-        seconds = sum(
-            _expected_seconds(lab, rung, _left(record), is_lowest=scale == ladder[0][0])
-            for scale, rung in ahead
-        )
+        seconds = sum(_expected_seconds(lab, config, scale, _left(record)) for scale, _ in ahead)
         estimate = duration(seconds) + ", and then the sweeps" * bool(config.sweeps)
         lab.progress.say(f"funnel to {ladder[-1][0]:,}x: expect up to about {estimate}")
     for scale, rung in ahead:
@@ -62,11 +58,11 @@ def stage_of(scale: int) -> str:
     return f"rung {scale}x"
 
 
-def same_plan(a: FunnelRecord, b: FunnelRecord) -> bool:
+def same_plan(a: FunnelRecord, b: FunnelRecord, run: object) -> bool:
     """Whether they differ at most in how high they go."""
 
     def plan(record: FunnelRecord) -> object:
-        config = checked(record.config, "the funnel's config")
+        config = record.checked_config(run)
         funnel = config.funnel.model_dump(exclude={"up_to", "after_search"})
         return record.contestants, config.seed, funnel
 
@@ -78,7 +74,7 @@ def _opened(lab: Lab, new: FunnelRecord) -> FunnelRecord:
     old = lab.store.get("funnel", FunnelRecord)
     new.versions = lab.versions()
     aside = {}
-    if old and same_plan(old, new):
+    if old and same_plan(old, new, lab.store.folder):
         new.rungs, new.up_to = old.rungs, max(old.up_to, new.up_to)
         new.versions = old.versions if old.rungs else new.versions
     elif old and old.rungs:
@@ -103,15 +99,15 @@ def _advances(contestant: Contestant, rung: RungRecord) -> bool:
 
 
 def _expected_seconds(
-    lab: Lab, rung: Rung, contestants: Sequence[Contestant], *, is_lowest: bool
+    lab: Lab, config: Config, scale: int, contestants: Sequence[Contestant]
 ) -> float:
     """On CPU cores, if every contestant gets this far."""
-    effort = sum(slowdown(each.program()) for each in contestants)
-    grid = _TUNING_RUNS + _SCAN_RUNS * is_lowest
-    with_betas = sum(slowdown(each.program()) for each in contestants if each.role != "candidate")
-    runs = effort * (grid * rung.tuning_seeds + rung.seeds)
-    runs += with_betas * _BETA_RUNS * rung.tuning_seeds
-    runs += (_RETUNING_RUNS * rung.tuning_seeds + rung.seeds) * (2 * rung.longest - 1.5)
+    *below, (_, rung) = config.funnel.ladder(scale)
+    runs = (_RETUNING_RUNS * rung.tuning_seeds + rung.seeds) * (2 * rung.longest - 1.5)
+    for each in contestants:
+        grid = _TUNING_RUNS + _SCAN_RUNS * (not below)
+        grid += _BETA_RUNS * each.has_betas_tuned(config.funnel)
+        runs += slowdown(each.program()) * (grid * rung.tuning_seeds + rung.seeds)
     one_of_each = sum(
         TASKS[task].seconds if task in TASKS else lab.facts[task].flops / _FLOPS_PER_SECOND
         for task in rung.tasks

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, median_low
 from typing import Any, Literal
 
+from optevo.configs.loading import checked
+from optevo.configs.schema import Config, Funnel
 from optevo.dsl.parser import parse
 from optevo.dsl.program import Program
 from optevo.funnel.speedup import SpeedUp
@@ -36,6 +38,9 @@ class Contestant:
 
     def program(self) -> Program:
         return parse(self.source, self.name)
+
+    def has_betas_tuned(self, funnel: Funnel) -> bool:
+        return self.role == "gate" or (self.role == "reference" and funnel.tune_betas)
 
 
 @dataclass(frozen=True)
@@ -126,6 +131,14 @@ class FunnelRecord:
     rungs: list[RungRecord] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def margin(self) -> float:
+        return float(self.config["funnel"]["margin"])
+
+    def checked_config(self, run: object) -> Config:
+        """`run` is what an error calls the run that holds this record."""
+        return checked(self.config, f"{run}: the funnel's config")
+
     def last(self, name: str) -> tuple[RungRecord, Standing] | None:
         """The highest rung that a contestant ran on."""
         return next(((r, s) for r in reversed(self.rungs) if (s := r.standing(name))), None)
@@ -135,7 +148,6 @@ class FunnelRecord:
 
         The mean gain only breaks ties, since one erratic task can decide it.
         """
-        margin = self.config["funnel"]["margin"]
         candidates = [each for each in self.contestants if each.role == "candidate"]
         ran = {each: last for each in candidates if (last := self.last(each.name))}
 
@@ -145,7 +157,7 @@ class FunnelRecord:
             rung, own = ran[contestant]
             rivals = [standing for reached, standing in ran.values() if reached is rung]
             pairs = (p for r in rivals for p in zip(own.showings, r.showings, strict=True))
-            duels = sum(gain(theirs.loss, mine.loss) > margin for mine, theirs in pairs)
+            duels = sum(gain(theirs.loss, mine.loss) > self.margin for mine, theirs in pairs)
             # One that diverged on a seed is `worse`, even where its mean gain is the highest.
             return won, own.effect.verdict != "worse", duels, own.effect.gain
 

@@ -90,11 +90,10 @@ def script(store: Store, rung: int | None, program: str | None, *, verdicts_only
 
 
 def _conflicts(funnel: FunnelRecord, replayed: set[tuple[str, str]]) -> Iterator[str]:
-    margin = funnel.config["funnel"]["margin"]
     for rung in funnel.rungs:
         stage = stage_of(rung.scale)
         for each in rung.standings:
-            if (stage, each.name) in replayed and not _follows(rung, each, margin):
+            if (stage, each.name) in replayed and not _follows(rung, each, funnel.margin):
                 yield f"the verdict on {each.name} at {stage} does not follow from its losses"
 
 

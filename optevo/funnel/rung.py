@@ -65,8 +65,7 @@ class Contest:
         steps = self.facts[task].steps * self.rung.stretch
         tuner, setting = self._tuner(contestant, task, steps), self._carried(contestant, task)
         if self.tuned:
-            is_rival = contestant.role == "reference" and self.config.funnel.tune_betas
-            betas = is_rival or contestant.role == "gate"
+            betas = contestant.has_betas_tuned(self.config.funnel)
             setting = yield from tuner.tune(setting, wide=not self.below, betas=betas)
         program = setting.applied(tuner.program, steps)
         results = yield [

@@ -52,7 +52,7 @@ def effect(
     unsafe = any(math.isinf(loss) for task in pairs for _, loss in task)
     if min(map(len, gains)) < 2:
         return Effect(mean, None, None, "worse" if unsafe else "undecided")
-    half = _half_width(gains)
+    half = half_width(gains)
     verdict: Verdict = "undecided"
     if unsafe or mean + half < -margin:
         verdict = "worse"
@@ -61,7 +61,8 @@ def effect(
     return Effect(mean, mean - half, mean + half, verdict)
 
 
-def _half_width(gains: Sequence[Sequence[float]]) -> float:
+def half_width(gains: Sequence[Sequence[float]]) -> float:
+    """Of the interval for a mean over strata, each of which has two values or more."""
     from scipy.special import stdtrit
 
     parts = [variance(each) / len(each) / len(gains) ** 2 for each in gains]

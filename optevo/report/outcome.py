@@ -42,12 +42,12 @@ def _candidate_line(standings: list[tuple[RungRecord, Standing]]) -> str:
 def _rival_line(funnel: FunnelRecord, rung: RungRecord, own: Standing) -> str:
     """Beating AdamW is small news where a known rule beats both."""
     references = {each.name for each in funnel.contestants if each.role == "reference"}
-    margin = funnel.config["funnel"]["margin"]
     ahead = [
         each.name
         for each in rung.standings
         if each.name in references
-        and each.effect.verdict == "better" == effect(own.losses, each.losses, margin).verdict
+        and each.effect.verdict == "better"
+        and effect(own.losses, each.losses, funnel.margin).verdict == "better"
     ]
     return f" Better than both there: {', '.join(ahead)}." * bool(ahead)
 

@@ -52,7 +52,7 @@ def test_the_stored_run_opens_whole(run):
 def test_a_stored_funnel_is_still_the_same_plan_once_its_config_has_newer_keys():
     stored = optevo.Run(STORED).funnel
     current = replace(stored, config=checked(stored.config, "stored").model_dump())
-    assert current.config["funnel"] != stored.config["funnel"] and same_plan(stored, current)
+    assert current.config["funnel"] != stored.config["funnel"] and same_plan(stored, current, "")
 
 
 def test_a_run_of_the_first_release_goes_on_under_its_own_settings(tmp_path):

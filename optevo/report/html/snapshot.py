@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
-from optevo.configs.loading import checked
 from optevo.configs.schema import Config
 from optevo.dsl.program import Program
 from optevo.funnel.comparison import Comparison
@@ -121,7 +120,7 @@ class Snapshot:
         """The scales of those that the funnel has planned and not finished."""
         if not self.funnel:
             return []
-        config = checked(self.funnel.config, f"{self.name}: the funnel's config")
+        config = self.funnel.checked_config(self.name)
         ladder = config.funnel.ladder(self.funnel.up_to)
         return [scale for scale, _ in ladder[len(self.funnel.rungs) :]]
 
