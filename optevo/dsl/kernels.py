@@ -6,6 +6,9 @@ from optevo.dsl.shapes import Shape, matrix_view
 
 Array = Any
 
+_BLOCK = 64
+"""Solving in diagonal blocks of this side trained as well as solving whole, at a linear cost."""
+
 
 def divide(xp: Any, x: Array, y: Array) -> Array:
     return xp.where(y == 0, 0.0, x / y)
@@ -56,4 +59,21 @@ def precondition(xp: Any, x: Array, left: Array, right: Array) -> Array:
         y = inverse_fourth_root(xp, left) @ y
     if right.shape[0]:
         y = y @ inverse_fourth_root(xp, right)
+    return y.reshape(x.shape)
+
+
+def damped_solve(xp: Any, factor: Array, y: Array) -> Array:
+    side = factor.shape[0]
+    relative = divide(xp, factor, xp.trace(factor) / side)
+    damped = xp.diag(xp.ones_like(factor[0])) + 5 * relative
+    blocks = [slice(start, start + _BLOCK) for start in range(0, side, _BLOCK)]
+    return xp.concatenate([xp.linalg.solve(damped[each, each], y[each]) for each in blocks])
+
+
+def solve(xp: Any, x: Array, left: Array, right: Array) -> Array:
+    y = x.reshape(matrix_view(x.shape))
+    if left.shape[0]:
+        y = damped_solve(xp, left, y)
+    if right.shape[0]:
+        y = damped_solve(xp, right, y.T).T
     return y.reshape(x.shape)

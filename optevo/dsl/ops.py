@@ -110,6 +110,7 @@ def _per_tensor(
 
 _ODD, _EVEN, _PARTIAL, _NONNEGATIVE = Fact.ODD, Fact.EVEN, Fact.PARTIAL, Fact.NONNEGATIVE
 _POLE = Fact.PARTIAL | Fact.POLE
+_FACTORS = ("l", Shape.LEFT), ("r", Shape.RIGHT)
 _EXTREMUM = Fact.COMMUTATIVE | Fact.IDEMPOTENT
 
 # fmt: off
@@ -200,8 +201,9 @@ _MATRIX = (
     _per_tensor("right_gram", "x.T @ x; empty for a vector",
                 kernels.right_gram, Shape.RIGHT, _EVEN, 10),
     Op("precondition", "xlr", "l ** -1/4 @ x @ r ** -1/4, as matrix powers; a vector is unchanged",
-       kernels.precondition, scope=Scope.TENSOR, result=Shape.TREE,
-       requires=(("l", Shape.LEFT), ("r", Shape.RIGHT)), cost=1500),
+       kernels.precondition, scope=Scope.TENSOR, result=Shape.TREE, requires=_FACTORS, cost=1500),
+    Op("solve", "xlr", "x between damped inverses of l and r, in blocks; a vector is unchanged",
+       kernels.solve, scope=Scope.TENSOR, result=Shape.TREE, requires=_FACTORS, cost=120),
 )
 # fmt: on
 

@@ -34,7 +34,8 @@ def slot_shapes(program: Program) -> tuple[Shape, ...]:
     if fault:
         raise fault
     if update.is_factor:
-        raise ShapeError(f"the update is {update.description}; apply it with precondition", end)
+        advice = "apply it with precondition or solve"
+        raise ShapeError(f"the update is {update.description}; {advice}", end)
     for name, held, given in zip(program.slots, slots, returned, strict=True):
         if held.is_factor and held != given:
             raise ShapeError(f"slot {name} mixes {held.description} with {given.description}", end)
@@ -80,7 +81,7 @@ def _rule(name: str, *shapes: Shape) -> tuple[Shape, str | None]:
         if not _factors_fit(primitive, given):
             faults.append(
                 f"{called} cannot take these operands: a Kronecker factor can only be scaled by "
-                "a scalar, added to one of its own side, or given to precondition"
+                "a scalar, added to one of its own side, or given to precondition or solve"
             )
         return result_shape(primitive, given)
 

@@ -7,7 +7,7 @@ from importlib import metadata
 from optevo.dsl.fingerprint import FINGERPRINT_VERSION
 from optevo.runtime.store import FORMAT_VERSION
 
-SEARCH_VERSION = 2
+SEARCH_VERSION = 3
 """Raise this whenever a config and seed would give other children than they did."""
 
 

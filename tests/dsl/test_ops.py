@@ -21,7 +21,7 @@ PAPER_OPS = """
 """
 KINDS = ("0.75", "cosine_sim({0}, 1)", "mean({0})", "row_mean({0})", "column_mean({0})", "{0}")
 EDGES = (0.0, 1.0, -1.0, 2.0, -2.5, 0.25, -0.5, np.nan)
-PLAIN_OPS = [name for name in OPS if name not in (*reference.GRAMS, "precondition")]
+PLAIN_OPS = [name for name in OPS if name not in (*reference.GRAMS, "precondition", "solve")]
 both_paths = pytest.mark.parametrize("run", [run_traced, run_interpreted])
 
 
@@ -99,6 +99,7 @@ def test_op_on_numbers_alone(name):
         ("cosine_sim(g, w)", 0),
         ("orthogonalize(g)", 0),
         ("precondition(g, left_gram(g), right_gram(g))", 0),
+        ("solve(w, left_gram(g), right_gram(g))", 4),
         ("sqrt(-w)", 2),
         ("log2(-w)", 2),
         ("log1p(2 - w)", 0),
@@ -111,6 +112,14 @@ def test_op_on_numbers_alone(name):
 )
 def test_guards_where_w_is_4_and_g_is_0(run, text, value):
     np.testing.assert_allclose(4 - run(rule(text), filled([4]), [filled([0])]), value, atol=1e-5)
+
+
+@both_paths
+def test_solve_works_in_blocks_of_64_with_a_shorter_last_one(run):
+    program = rule("solve(g, left_gram(w), right_gram(w + g))")
+    weights, gradients = problem(2, shapes=[(3, 50, 65), (513, 2)])
+    wanted = reference.trajectory(program, weights, gradients)
+    np.testing.assert_allclose(run(program, weights, gradients), wanted, atol=1e-4)
 
 
 def test_a_side_over_512_has_no_kronecker_factor():

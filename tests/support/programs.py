@@ -21,6 +21,7 @@ _USES = {
     "left_gram": "precondition(y, left_gram(x), right_gram(y))",
     "right_gram": "precondition(y, left_gram(y), right_gram(x))",
     "precondition": "precondition(x, left_gram(x), right_gram(x))",
+    "solve": "solve(x, left_gram(y), right_gram(x))",
 }
 
 

@@ -4,6 +4,7 @@ A value is a NumPy scalar, or a list with an array for each weight tensor. Those
 tensor's full shape, or are square if they are Kronecker factors.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -64,13 +65,20 @@ def _inverse_root(factor, side):
     return (vt.T * _divide(1.0, (s + 1e-5 * s[0]) ** 0.25)) @ vt
 
 
-def _precondition(x, left, right):
+def _between(inverse, x, left, right):
     y = _matrix(x)
     if _has_factor(x, 0):
-        y = _inverse_root(left, y.shape[0]) @ y
+        y = inverse(left, y.shape[0]) @ y
     if _has_factor(x, 1):
-        y = y @ _inverse_root(right, y.shape[1])
+        y = y @ inverse(right, y.shape[1])
     return y.reshape(x.shape)
+
+
+def _damped_inverse(factor, side):
+    """By way of one inverse of the whole, with what lies outside the blocks masked."""
+    factor, block = np.broadcast_to(factor, (side, side)), np.arange(side) // 64
+    kept = _divide(factor, np.diag(factor).mean()) * (block[:, None] == block)
+    return np.linalg.inv(np.eye(side) + 5 * kept)
 
 
 PER_TENSOR = {
@@ -83,7 +91,8 @@ PER_TENSOR = {
     "row_mean": lambda x: _mean_along(x, 1),
     "column_mean": lambda x: _mean_along(x, 0),
     "orthogonalize": _orthogonalize,
-    "precondition": _precondition,
+    "precondition": partial(_between, _inverse_root),
+    "solve": partial(_between, _damped_inverse),
 }
 GRAMS = {
     "left_gram": lambda x: _matrix(x) @ _matrix(x).T if _has_factor(x, 0) else np.zeros((0, 0)),
