@@ -72,16 +72,19 @@ def groundwork(lab: Lab, config: Config) -> Procedure[Groundwork]:
     adamw = settings.program(config, settings.BASELINE)
     starts = [settings.program(config, name) for name in search.warm_start]
 
-    def tune_on_each(program: Program) -> Procedure[dict[str, Setting]]:
+    def tune_on_each(place: int, program: Program) -> Procedure[dict[str, Setting]]:
+        # Only AdamW and the first warm start set anything for the other tasks.
+        tasks = list(counts if place < 2 else dict.fromkeys(search.tasks))
         tuners = [
             Tuner(program, lab.trials(program, [task], Purpose.TUNING.seeds(config.seed, count)))
-            for task in counts
+            for task in tasks
             for count in [2 if task in search.tasks else 1]
         ]
         found = yield [t.tune(Setting(), wide=True, betas=program == adamw) for t in tuners]
-        return dict(zip(counts, found, strict=True))
+        return dict(zip(tasks, found, strict=True))
 
-    tuned, *of_starts = yield [tune_on_each(p) for p in [adamw, *starts * search.tune_start]]
+    entrants = enumerate([adamw, *starts * search.tune_start])
+    tuned, *of_starts = yield [tune_on_each(*each) for each in entrants]
     first_steps = lab.facts[search.tasks[0]].steps
     rates = dict.fromkeys(counts, 1.0)
     if search.tune_start:

@@ -61,8 +61,8 @@ def _check_starts(search: Search, space: Space, starts: Sequence[Program]) -> No
 class Driver:
     def __init__(self, lab: Lab, config: Config, ground: Groundwork) -> None:
         self._lab, self._budget, search = lab, config.budget, config.search
-        self._space = Space.of(search, lab.facts[search.tasks[0]].tensors)
         starts = [parse(text) for text in ground.starts]
+        self._space = Space.of(search, lab.facts[search.tasks[0]].tensors, starts)
         _check_starts(search, self._space, starts)
         self._lookahead, self._warned = search.lookahead, False
         self._evolution = Evolution(search, config.seed, self._space, starts)

@@ -1,7 +1,7 @@
 """Mutations that change a value which reaches the update, so that few children are wasted.
 
 Each takes a pruned program in single assignment. None knows of any optimizer: they bring in at
-most a few random ops, or move the program's own.
+most a few random ops, or move parts of the program or of the search's warm starts.
 """
 
 from collections.abc import Iterator
@@ -99,40 +99,32 @@ def average(program: Program, random: Random, space: Space) -> Program | None:
 def graft(program: Program, random: Random, space: Space) -> Program | None:
     """Move or copy a statement to another value, with all that makes its other operands.
 
-    Those are then made from that value where they were made from the gradient. So a program can
-    reuse its own parts, and change the order in which it applies them.
+    So a program can reuse its own parts, and change the order in which it applies them.
     """
-    varying = downstream(program, program.gradient, *program.slots)
-    donors = [
-        position
-        for position, each in enumerate(program.statements)
-        if len(varying.intersection(each.operands)) > 1 and each.operands[0] in varying
-    ]
-    if not donors:
+    if not (parts := _parts(program)):
         return None
-    position = random.choice(donors)
-    _, op, (through, *others) = program.statements[position]
-    needed = upstream(program, others, through)
+    position = random.choice(parts)
+    through = program.statements[position].operands[0]
     moved = changed(program, position, op="identity", operands=(through,))
     host = prune(moved) if random.random() < 0.6 else program
-    results = dict(zip(program.slots, program.returns[1:], strict=True))
-    slots = dict(
-        zip((s for s in program.slots if s in needed), host.fresh_names("s"), strict=False)
-    )
-    names: dict[Operand, Operand] = {}
-    names.update(slots.items())
+    return _transplanted(program, position, host, random)
 
-    def build(value: str, scope: list[str], fresh: Iterator[str]) -> list[Statement]:
-        part = [each for each in program.statements if each.target in needed]
-        names.update({each.target: next(fresh) for each in part})
-        names.update(dict.fromkeys([through, *[program.gradient] * (random.random() < 0.7)], value))
-        copies = [_copied(each, names, random) for each in part]
-        return [*copies, Statement(next(fresh), op, (value, *(names.get(x, x) for x in others)))]
 
-    if not (child := rerouted(host, random, build)):
+def borrow(program: Program, random: Random, space: Space) -> Program | None:
+    """Graft a part of one of the warm starts, which is how several of them get crossed.
+
+    An op that the search may not bring in gives way to one that takes the same operands.
+    """
+    donor = random.choice(space.donors) if space.donors else None
+    if not donor or not (parts := _parts(donor)):
         return None
-    returns = (str(names.get(results[slot], results[slot])) for slot in slots)
-    return replace(child, slots=(*child.slots, *slots.values()), returns=(*child.returns, *returns))
+    for position, each in enumerate(donor.statements):
+        if (own := OPS[each.op]) not in space.ops:
+            alike = [op for op in space.ops if (op.arity, op.requires) == (own.arity, own.requires)]
+            if not alike:
+                return None
+            donor = changed(donor, position, op=random.choice(alike).name)
+    return _transplanted(donor, random.choice(parts), program, random)
 
 
 def swap(program: Program, random: Random, space: Space) -> Program | None:
@@ -182,7 +174,42 @@ def nudge(program: Program, random: Random, space: Space) -> Program | None:
     return replace(program, statements=statements)
 
 
-ALL = wrap, rescale, blend, average, graft, swap, rewire, bypass, nudge
+ALL = wrap, rescale, blend, average, graft, borrow, swap, rewire, bypass, nudge
+
+
+def _parts(program: Program) -> list[int]:
+    """The statements that act on one varying value by way of others."""
+    varying = downstream(program, program.gradient, *program.slots)
+    return [
+        position
+        for position, each in enumerate(program.statements)
+        if len(varying.intersection(each.operands)) > 1 and each.operands[0] in varying
+    ]
+
+
+def _transplanted(donor: Program, position: int, host: Program, random: Random) -> Program | None:
+    """Apply a statement of `donor` to a value of `host`, with all that makes its other operands.
+
+    Those are mostly made from that value where they were made from the gradient.
+    """
+    _, op, (through, *others) = donor.statements[position]
+    needed = upstream(donor, others, through)
+    results = dict(zip(donor.slots, donor.returns[1:], strict=True))
+    slots = dict(zip((s for s in donor.slots if s in needed), host.fresh_names("s"), strict=False))
+    names: dict[Operand, Operand] = {donor.weights: host.weights, donor.gradient: host.gradient}
+    names.update(slots.items())
+
+    def build(value: str, scope: list[str], fresh: Iterator[str]) -> list[Statement]:
+        part = [each for each in donor.statements if each.target in needed]
+        names.update({each.target: next(fresh) for each in part})
+        names.update(dict.fromkeys([through, *[donor.gradient] * (random.random() < 0.7)], value))
+        copies = [_copied(each, names, random) for each in part]
+        return [*copies, Statement(next(fresh), op, (value, *(names.get(x, x) for x in others)))]
+
+    if not (child := rerouted(host, random, build)):
+        return None
+    returns = (str(names.get(results[slot], results[slot])) for slot in slots)
+    return replace(child, slots=(*child.slots, *slots.values()), returns=(*child.returns, *returns))
 
 
 def _copied(statement: Statement, names: dict[Operand, Operand], random: Random) -> Statement:

@@ -1,6 +1,6 @@
 """The programs that a search may visit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -10,8 +10,11 @@ from optevo.dsl.measures import Tensors, state_size
 from optevo.dsl.ops import OP_SETS, OPS, SPELLINGS, Op, Scope
 from optevo.dsl.parser import parse_ops
 from optevo.dsl.program import Program
+from optevo.dsl.prune import prune
+from optevo.dsl.rewrite import single_assignment
 from optevo.dsl.typecheck import ShapeError, slot_shapes
 from optevo.errors import InputError, unknown
+from optevo.search.genome import core_of
 
 _EXOTIC = 0.15
 """How often a costly element-wise function, such as `arccosh`, is drawn beside a plain op."""
@@ -19,7 +22,12 @@ _EXOTIC = 0.15
 
 @dataclass(frozen=True)
 class Space:
-    """Attributes are as in the config. `framed` says that mutations may not read `lr`."""
+    """Attributes are mostly as in the config.
+
+    Attributes:
+        framed: Whether mutations may not read `lr`.
+        donors: The part of each warm start that mutates, pruned and in single assignment.
+    """
 
     ops: tuple[Op, ...]
     framed: bool
@@ -28,11 +36,15 @@ class Space:
     max_statements: int
     tensors: Tensors
     custom: Mapping[str, CustomOp]
+    donors: tuple[Program, ...]
 
     @classmethod
-    def of(cls, search: Search, tensors: Tensors) -> "Space":
+    def of(cls, search: Search, tensors: Tensors, starts: Sequence[Program] = ()) -> "Space":
         limits = search.max_slots, search.max_state, search.max_statements
-        return cls(allowed_ops(search), search.tune_start, *limits, tensors, _custom_ops(search))
+        cores = map(core_of, starts) if search.tune_start else starts
+        donors = tuple(single_assignment(prune(core)) for core in cores)
+        custom = _custom_ops(search)
+        return cls(allowed_ops(search), search.tune_start, *limits, tensors, custom, donors)
 
     def written_out(self, program: Program) -> Program:
         """With the statements of each custom op in place of its call."""

@@ -21,13 +21,14 @@ from optevo.search.space import Space
 
 TENSORS = ((12, 8), (8,), (8, 3))
 PAPER = load_config("paper")
-PAPER_SPACE = Space.of(PAPER.search, TENSORS)
 PAPER_ADAMW = parse(PAPER.programs["paper-adamw"])
+PAPER_SPACE = Space.of(PAPER.search, TENSORS, [PAPER_ADAMW])
 
 
-def space_of(**settings):
+def space_of(starts=("adamw", "lamb"), **settings):
     overrides = {f"search.{key}": value for key, value in settings.items()}
-    return Space.of(load_config("default", overrides).search, TENSORS)
+    genomes = [from_tuned(built_in(name), 0) for name in starts]
+    return Space.of(load_config("default", overrides).search, TENSORS, genomes)
 
 
 def walk(start, space, weights, steps):
@@ -119,11 +120,29 @@ def test_a_graft_moves_a_part_with_its_slot_and_feeds_it_from_its_new_place(monk
     assert all(ops_of(child) <= ops_of(before) for child in found)
 
 
+@pytest.mark.parametrize(("excluded", "op"), [([], "precondition"), (["precondition"], "solve")])
+def test_a_borrowed_part_brings_its_slots_and_reads_the_hosts_gradient(monkeypatch, excluded, op):
+    host = parse("def train(p, d, left): left = left + d; return tanh(left), left")
+    wanted = parse(f"""
+def train(w, g, m, l, r):
+    m = m + g
+    l = interp(left_gram(g), l, 0.9)
+    r = interp(right_gram(g), r, 0.9)
+    return tanh({op}(m, l, r)), m, l, r
+""")
+    space = replace(space_of(["shampoo"], exclude_ops=excluded, max_state=9), framed=False)
+    monkeypatch.setattr(live_mutations, "_decay", lambda _: 0.9)
+    random = Random(0)
+    found = [mutate(host, random, space, {"borrow": 1})[1] for _ in range(300)]
+    assert fingerprint(wanted) in map(fingerprint, found)
+    assert not any(set(excluded) & ops_of(child) for child in found)
+
+
 @pytest.mark.parametrize("name", [each.__name__ for each in live_mutations.ALL])
 def test_no_one_mutation_turns_plain_descent_into_an_adaptive_or_orthogonalized_momentum(name):
-    start, random = from_tuned(built_in("sgd"), 0), Random(0)
+    start, random, space = from_tuned(built_in("sgd"), 0), Random(0), space_of(["sgd"])
     for _ in range(200):
-        child = core_of(mutate(start, random, space_of(), {name: 1})[1])
+        child = core_of(mutate(start, random, space, {name: 1})[1])
         assert not child.slots or ops_of(child) == {"interpolate"}
 
 
