@@ -10,6 +10,7 @@ import numpy as np
 from optevo.dsl.algebra.naming import with_names
 from optevo.dsl.algebra.numeric import Array, Probe, updates
 from optevo.dsl.algebra.probes import realistic_probe
+from optevo.dsl.dataflow import downstream, upstream
 from optevo.dsl.fingerprint import fingerprint
 from optevo.dsl.measures import state_size
 from optevo.dsl.ops import OPS
@@ -40,7 +41,7 @@ def ablations(program: Program, original: Program) -> Iterator[Ablation]:
     usual, long, own = realistic_probe(), _long_probe(), _behaviour(program)
     first = {probe: _direction(original, probe) for probe in (usual, long)}
     length, named = len(tidy(program).statements), with_names(program)
-    decay, ranked = _decay_of(named), []
+    ranked = []
     for cut, shorter in _shorter(program, length):
         if first[usual] @ _direction(shorter, usual) >= MIN_SIMILARITY:
             change = _change(own, shorter)
@@ -52,7 +53,7 @@ def ablations(program: Program, original: Program) -> Iterator[Ablation]:
         if (
             len(renamed.statements) < len(named.statements)
             and _knobs(program) <= _knobs(each.program)
-            and (not decay.any() or decay @ _decay_of(renamed) >= MIN_SIMILARITY)
+            and _means_the_same(named, renamed)
             and first[long] @ _direction(each.program, long) >= MIN_SIMILARITY
         ):
             yield each
@@ -70,10 +71,10 @@ def _change(behaviour: Array, variant: Program) -> float:
     return float(np.linalg.norm(behaviour - _behaviour(variant), axis=1).max())
 
 
-def update_size(program: Program) -> float:
+def update_size(program: Program, probe: Probe | None = None) -> float:
     """On a fixed sequence of gradients. It may be zero, or not finite."""
     with np.errstate(all="ignore"):
-        return float(np.linalg.norm(updates(program, _long_probe())))
+        return float(np.linalg.norm(updates(program, probe or _long_probe())))
 
 
 @cache
@@ -108,7 +109,10 @@ def _shorter(program: Program, length: int) -> Iterator[tuple[Program, Program]]
 def _cuts(program: Program) -> Iterator[Program]:
     """Each statement replaced by a value from a few steps before it, which drops those between."""
     made = {statement.target: statement.operands for statement in program.statements}
+    spared = _decay_terms(program)
     for index, (target, _, operands) in enumerate(program.statements):
+        if target in spared:
+            continue
         sources, level = dict.fromkeys(operands), operands
         for _ in range(_DEPTH - 1):
             level = tuple(each for name in level for each in made.get(str(name), ()))
@@ -120,14 +124,33 @@ def _cuts(program: Program) -> Iterator[Program]:
             yield replace(program, statements=tuple(statements))
 
 
+def _decay_terms(program: Program) -> set[Operand]:
+    """What is made of the weights and a named constant but of no gradient, and all behind it."""
+    terms = downstream(program, program.weights) & downstream(program, *dict(program.constants))
+    return upstream(program, [*terms - downstream(program, program.gradient, *program.slots)], LR)
+
+
 def _knobs(program: Program) -> set[str]:
     """What a user can set."""
     live = prune(program)
     return {name for name in (LR, *dict(live.constants)) if live.reads(name)}
 
 
+def _means_the_same(named: Program, cut: Program) -> bool:
+    """Whether `lr` and decay still do their jobs, which training at their defaults cannot show."""
+    decay = _decay_of(named)
+    decays = not decay.any() or decay @ _decay_of(cut) >= MIN_SIMILARITY
+    return decays and _disproportion(cut) <= _disproportion(named) + 0.1
+
+
+def _disproportion(program: Program) -> float:
+    """How far doubling `lr` is from doubling the updates."""
+    twice = program.with_constants(lr=2 * program.lr)
+    once, doubled = (update_size(each, realistic_probe()) for each in (program, twice))
+    return abs(doubled / once - 2) if once else math.inf
+
+
 def _decay_of(named: Program) -> Array:
-    """What raising `weight_decay` does to the updates, which runs at its default cannot judge."""
     probe = realistic_probe()
     if WEIGHT_DECAY not in dict(named.constants):
         return np.zeros(probe.gradients.size)

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from random import Random
 
+from optevo.dsl.dataflow import downstream, upstream
 from optevo.dsl.ops import OPS, Op
 from optevo.dsl.program import Operand, Program, Statement
 from optevo.dsl.prune import prune
 from optevo.dsl.shapes import Shape
 from optevo.proxy_tasks.tuning import near_one, rounded
-from optevo.search.dataflow import changed, downstream, rerouted, upstream
+from optevo.search.rerouting import changed, rerouted
 from optevo.search.space import Space
 
 _SIZES = (
@@ -119,12 +120,13 @@ def borrow(program: Program, random: Random, space: Space) -> Program | None:
     if not donor or not (parts := _parts(donor)):
         return None
     for position, each in enumerate(donor.statements):
-        if (own := OPS[each.op]) not in space.ops:
-            alike = [op for op in space.ops if (op.arity, op.requires) == (own.arity, own.requires)]
-            if not alike:
-                return None
+        own = OPS[each.op]
+        alike = [op for op in space.ops if (op.arity, op.requires) == (own.arity, own.requires)]
+        if alike and own not in alike:
             donor = changed(donor, position, op=random.choice(alike).name)
-    return _transplanted(donor, random.choice(parts), program, random)
+    child = _transplanted(donor, random.choice(parts), program, random)
+    allowed = {op.name for op in space.ops} | {each.op for each in program.statements}
+    return child if child and all(each.op in allowed for each in child.statements) else None
 
 
 def swap(program: Program, random: Random, space: Space) -> Program | None:

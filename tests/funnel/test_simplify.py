@@ -131,17 +131,30 @@ def test_no_cut_takes_decay_a_slow_average_or_more_memory():
 
 
 @pytest.mark.parametrize(
-    "term", ["w * weight_decay", "w * is_matrix(w) * weight_decay", "tanh(w) * weight_decay"]
+    ("term", "name", "default"),
+    [
+        ("w * weight_decay", "weight_decay", 0.0),
+        ("w * weight_decay", "weight_decay", 0.009),
+        ("w * wd", "wd", 0.009),
+        ("w * is_matrix(w) * weight_decay", "weight_decay", 0.009),
+        ("w * weight_decay * 0.1", "weight_decay", 0.009),
+        ("w * weight_decay * lr", "weight_decay", 0.009),
+        ("w * cos(g) * weight_decay", "weight_decay", 0.009),
+    ],
 )
-@pytest.mark.parametrize("default", [0.0, 0.009])
-def test_decay_still_shrinks_the_weights_after_any_cut_however_small_its_default(term, default):
-    program = rule(f"(sign(tanh(g)) + {term}) * lr", f"lr=0.01, *, weight_decay={default}")
-    cuts, weights = list(ablations(program, program)), np.float32([[0.1, -0.2]])
-    assert any("tanh" in each.description for each in cuts)
+def test_no_cut_changes_what_the_rate_or_a_small_decay_does(term, name, default):
+    def update(program):
+        """At a gradient of zero, and so only the decay."""
+        weights = [np.float32([[0.1, -0.2]]), np.float32([0.3])]
+        tx = optevo.optimizer(program, 0.25, **{name: 0.5})
+        gradient = [np.zeros_like(each) for each in weights]
+        return np.concatenate(tx.update(gradient, tx.init(weights), weights)[0], axis=None)
+
+    program = rule(f"(sign(tanh(g)) + {term}) * lr", f"lr=0.01, *, {name}={default}")
+    cuts = list(ablations(program, program))
+    assert "drop tanh" in {each.description for each in cuts}
     for each in cuts:
-        tx = optevo.optimizer(each.program, 1.0, weight_decay=0.5)
-        update, _ = tx.update(0 * weights, tx.init(weights), weights)
-        np.testing.assert_allclose(update, -0.5 * weights, rtol=0.02, err_msg=each.description)
+        np.testing.assert_allclose(update(each.program), update(program), 1e-5)
 
 
 def test_an_epsilon_is_tried_after_what_does_nothing():

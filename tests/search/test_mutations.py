@@ -138,6 +138,13 @@ def train(w, g, m, l, r):
     assert not any(set(excluded) & ops_of(child) for child in found)
 
 
+def test_a_warm_start_with_barred_ops_still_lends_its_other_parts():
+    start, space, random = from_tuned(built_in("sgd"), 0), space_of(["shampoo"]), Random(0)
+    found = [ops_of(core_of(mutate(start, random, space, {"borrow": 1})[1])) for _ in range(40)]
+    assert {"divide", "rms"} in found
+    assert all(ops <= {op.name for op in space.ops} for ops in found)
+
+
 @pytest.mark.parametrize("name", [each.__name__ for each in live_mutations.ALL])
 def test_no_one_mutation_turns_plain_descent_into_an_adaptive_or_orthogonalized_momentum(name):
     start, random, space = from_tuned(built_in("sgd"), 0), Random(0), space_of(["sgd"])

@@ -1,11 +1,12 @@
-"""Following and redirecting the values of a pruned program in single assignment."""
+"""Redirecting the values of a pruned program in single assignment."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from random import Random
 from typing import Any
 
-from optevo.dsl.program import Operand, Program, Statement
+from optevo.dsl.dataflow import downstream
+from optevo.dsl.program import Program, Statement
 
 _Build = Callable[[str, list[str], Iterator[str]], list[Statement]]
 """From a value, the values in scope and fresh names, to statements whose last replaces it."""
@@ -39,27 +40,6 @@ def rerouted(program: Program, random: Random, build: _Build) -> Program | None:
     ]
     before, after = ([s for s in old if (s.target in later) is side] for side in (False, True))
     return replace(program, statements=(*before, *new, *after), returns=tuple(map(str, returns)))
-
-
-def downstream(program: Program, *names: str) -> set[str]:
-    """These values, and all that are computed from them."""
-    found = set(names)
-    for target, _, operands in program.statements:
-        if not found.isdisjoint(operands):
-            found.add(target)
-    return found
-
-
-def upstream(program: Program, operands: list[Operand], given: Operand) -> set[Operand]:
-    """These operands, and all that makes them from `given`, in this step or an earlier one."""
-    sources: dict[Operand, tuple[Operand, ...]] = {s.target: s.operands for s in program.statements}
-    sources |= {slot: (new,) for slot, new in zip(program.slots, program.returns[1:], strict=True)}
-    found: set[Operand] = set()
-    waiting = set(operands) - {given}
-    while waiting:
-        found |= waiting
-        waiting = {each for name in waiting for each in sources.get(name, ())} - found - {given}
-    return found
 
 
 def changed(program: Program, position: int, **fields: Any) -> Program:
