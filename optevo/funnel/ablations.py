@@ -139,7 +139,7 @@ def _knobs(program: Program) -> set[str]:
 def _means_the_same(named: Program, cut: Program) -> bool:
     """Whether `lr` and decay still do their jobs, which training at their defaults cannot show."""
     decay = _decay_of(named)
-    decays = not decay.any() or decay @ _decay_of(cut) >= MIN_SIMILARITY
+    decays = not decay.any() or float(decay @ _decay_of(cut)) >= MIN_SIMILARITY
     return decays and _disproportion(cut) <= _disproportion(named) + 0.1
 
 
