@@ -1,5 +1,7 @@
 """The shipped funnel record is of the shipped programs, and the manual quotes it."""
 
+import re
+
 import optevo
 from optevo.configs.loading import load_config
 from tests.support.commands import ROOT
@@ -19,6 +21,13 @@ def test_the_manual_gives_its_figures():
     page = (ROOT / "docs/discovery.md").read_text("utf-8")
     for standing in FUNNEL.rungs[-1].standings[1:]:
         assert f"| {standing.effect} | {standing.speedup} |" in page, standing.name
+
+
+def test_the_manual_prints_the_rules_as_they_ran():
+    page = (ROOT / "docs/discovery.md").read_text("utf-8")
+    printed = [optevo.parse(text) for text in re.findall(r"python\n(def train.*?)```", page, re.S)]
+    for name in ("cub", RECORDS / "crossed.opt"):
+        assert optevo.fingerprint(optevo.load(name)) in map(optevo.fingerprint, printed)
 
 
 def test_the_preset_is_the_default_search():
