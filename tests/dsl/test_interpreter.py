@@ -1,5 +1,7 @@
 """Whole programs over several steps: the interpreter, the traced path and the reference agree."""
 
+from random import Random
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from optevo.dsl.ops import OP_SETS, OPS
 from optevo.dsl.prune import prune
 from tests.support import reference
 from tests.support.engines import problem, run_interpreted, run_traced
-from tests.support.programs import case, random_programs, rule
+from tests.support.programs import case, mutant, program_using, random_programs, rule
 
 # Sums of several, since the inverse root of a singular factor is mostly rounding.
 LEFT, RIGHT = (f"({f}(g) + {f}(w) + {f}(cos(g)))" for f in ("left_gram", "right_gram"))
@@ -68,7 +70,9 @@ def test_the_raw_discovery_runs_as_written():
 
 
 def test_random_programs_across_all_ops():
-    programs = [each.with_constants(lr=0.1) for each in random_programs(150, seed=0)]
+    # No built-in has `solve`, and chance seldom gives it the factors that it needs.
+    solving = [mutant(program_using("solve"), Random(seed)) for seed in range(4)]
+    programs = [each.with_constants(lr=0.1) for each in random_programs(150, seed=0) + solving]
     decided = [assert_paths_agree(each, *problem(n)) for n, each in enumerate(programs)]
     assert np.mean(decided) > 0.7
     assert {line.op for each in programs for line in prune(each).statements} == set(OPS)
