@@ -13,10 +13,10 @@ import jax
 import numpy as np
 
 import optevo
-from optevo.proxy_tasks import engines
 from optevo.proxy_tasks.builtin import build
-from optevo.proxy_tasks.loop import Loop
-from optevo.proxy_tasks.training import trainer
+from optevo.training.jax_backend import engines
+from optevo.training.jax_backend.loop import Loop
+from optevo.training.jax_backend.trainer import trainer
 
 NAMES = ("adamw", "lion", "rmsprop", "adabelief")
 BATCH = 16

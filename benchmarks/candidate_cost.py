@@ -17,9 +17,10 @@ from itertools import count
 from statistics import fmean, geometric_mean, median, quantiles
 
 import optevo
-from optevo.runtime import children, store
-from optevo.runtime.cores import pin
-from optevo.runtime.jax_settings import prefer_defaults
+from optevo.store import children
+from optevo.store import database as store
+from optevo.workers.cores import pin
+from optevo.workers.jax_settings import prefer_defaults
 
 TURNS = 15
 
@@ -86,7 +87,7 @@ def seconds(function, *arguments, **options):
 
 def measure(name, populations):
     from optevo.proxy_tasks.builtin import build
-    from optevo.proxy_tasks.training import trainer
+    from optevo.training.jax_backend.trainer import trainer
 
     train = trainer(build(name)).train
     floors = plain_loop(build(name)), partial(trainer(build(name)).run, OptaxEngine(), 0.01, 0)

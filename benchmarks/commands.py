@@ -15,7 +15,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import optevo
-from optevo.runtime.jax_settings import prefer_defaults
+from optevo.workers.jax_settings import prefer_defaults
 from tests.support.runs import full_run
 
 TERM = """

@@ -13,14 +13,15 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.yardstick import fresh_gains, interval
-from optevo.api import configure
+from optevo.api.runs import configure
 from optevo.dsl.rewrite import proportional, tidy
-from optevo.runtime import children, settings
-from optevo.runtime.lab import Lab
-from optevo.runtime.session import new_or_existing, session
-from optevo.runtime.tasks import TaskSet
+from optevo.proxy_tasks.named import TaskSet
 from optevo.search.baseline import Groundwork, groundwork
 from optevo.search.driver import evolve
+from optevo.store import children
+from optevo.workers import settings
+from optevo.workers.lab import Lab
+from optevo.workers.session import new_or_existing, session
 
 DEFAULT = configure("default").search
 

@@ -17,16 +17,17 @@ import time
 from pathlib import Path
 from random import Random
 
-from optevo.api import configure
+from optevo.api.runs import configure
 from optevo.proxy_tasks.facts import TaskFacts
-from optevo.runtime import settings, store
-from optevo.runtime.children import Assessment
-from optevo.runtime.lab import Lab
-from optevo.runtime.progress import Progress
-from optevo.runtime.tasks import TaskSet
+from optevo.proxy_tasks.named import TaskSet
 from optevo.search.baseline import Groundwork
 from optevo.search.driver import Driver
 from optevo.search.genome import from_tuned
+from optevo.store import database as store
+from optevo.store.children import Assessment
+from optevo.workers import settings
+from optevo.workers.lab import Lab
+from optevo.workers.progress import Progress
 
 RAY_SECONDS_PER_JOB = 0.001
 SPREAD = math.log(2)

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import psutil
 
-from optevo.api import configure
-from optevo.runtime import store
-from optevo.runtime.session import session
-from optevo.runtime.settings import resolve
-from optevo.runtime.tasks import TaskSet
+from optevo.api.runs import configure
+from optevo.proxy_tasks.named import TaskSet
 from optevo.search.driver import evolve
+from optevo.store import database as store
+from optevo.workers.session import session
+from optevo.workers.settings import resolve
 
 CHILDREN = {"default": 200, "paper": 1500}
 

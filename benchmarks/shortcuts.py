@@ -18,14 +18,15 @@ from statistics import fmean, median
 from scipy.stats import binomtest
 
 import optevo
-from optevo.api import configure
-from optevo.dsl.prune import prune
-from optevo.runtime import children, store
-from optevo.runtime.session import new_or_existing, session
-from optevo.runtime.tasks import TaskSet
+from optevo.api.runs import configure
+from optevo.dsl.analysis.prune import prune
+from optevo.proxy_tasks.named import TaskSet
 from optevo.search.assessment import Assessor, is_twin
 from optevo.search.baseline import Groundwork
 from optevo.search.genome import with_rate
+from optevo.store import children
+from optevo.store import database as store
+from optevo.workers.session import new_or_existing, session
 
 AHEAD, FAR = configure("default").search.retune, 0.15
 """The lead at which a search takes a second look, and about three times the noise of fitness."""

@@ -13,13 +13,14 @@ import psutil
 
 import optevo
 from optevo.configs.loading import load_config
-from optevo.proxy_tasks.trial import Trial
-from optevo.runtime import jobs, store
-from optevo.runtime.session import session
-from optevo.runtime.tasks import TaskSet
+from optevo.proxy_tasks.named import TaskSet
 from optevo.search.genome import from_tuned
 from optevo.search.mutator import mutate
 from optevo.search.space import Space
+from optevo.store import database as store
+from optevo.training.trial import Trial
+from optevo.workers import jobs
+from optevo.workers.session import session
 
 
 def resident():

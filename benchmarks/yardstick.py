@@ -8,10 +8,11 @@ from dataclasses import replace
 from statistics import fmean
 
 import optevo
-from optevo.funnel.verdicts import half_width
 from optevo.proxy_tasks.catalog import TASKS
-from optevo.proxy_tasks.trial import Purpose
-from optevo.proxy_tasks.tuning import Setting, Tuner
+from optevo.training.gain import half_width
+from optevo.training.setting import Setting
+from optevo.training.trial import Purpose
+from optevo.training.tuning import Tuner
 
 SEED = 1000
 FLOOR = -3
@@ -36,7 +37,7 @@ def _on_task(lab, programs, task, tuning_seeds):
 
     def tuned_loss(program):
         tuner = tuner_of(program, tuning_seeds)
-        setting = yield from tuner.rate(Setting(shrink=None), 2)
+        setting = yield from tuner.rate(Setting(decay=None), 2)
         setting = yield from tuner.rate(setting, 2**0.5, widenings=0)
         return (yield from mean_loss(tuner, setting, steps))
 

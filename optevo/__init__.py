@@ -4,49 +4,49 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from optevo.api import resume as resume
-    from optevo.api import run_funnel as run_funnel
-    from optevo.api import run_search as run_search
-    from optevo.dsl.fingerprint import fingerprint as fingerprint
-    from optevo.dsl.parser import parse as parse
+    from optevo.api.programs import evaluate as evaluate
+    from optevo.api.programs import export as export
+    from optevo.api.programs import landscape as landscape
+    from optevo.api.programs import load as load
+    from optevo.api.programs import optimizer as optimizer
+    from optevo.api.runs import resume as resume
+    from optevo.api.runs import run_funnel as run_funnel
+    from optevo.api.runs import run_search as run_search
+    from optevo.api.studies import compare as compare
+    from optevo.api.studies import replay as replay
+    from optevo.api.studies import simplify as simplify
+    from optevo.api.studies import sweep as sweep
+    from optevo.dsl.analysis.fingerprint import fingerprint as fingerprint
+    from optevo.dsl.parsing.parser import parse as parse
     from optevo.dsl.program import Program as Program
     from optevo.errors import InputError as InputError
-    from optevo.programs import evaluate as evaluate
-    from optevo.programs import export as export
-    from optevo.programs import landscape as landscape
-    from optevo.programs import load as load
-    from optevo.programs import optimizer as optimizer
-    from optevo.proxy_tasks.result import Result as Result
     from optevo.proxy_tasks.task import Task as Task
     from optevo.report.notebook import show as show
     from optevo.report.run import Run as Run
-    from optevo.studies import compare as compare
-    from optevo.studies import replay as replay
-    from optevo.studies import simplify as simplify
-    from optevo.studies import sweep as sweep
+    from optevo.training.result import Result as Result
 
 # Imported on first use, so that a command or a worker loads only what it needs.
 _HOMES = {
     "InputError": "errors",
     "Program": "dsl.program",
-    "Result": "proxy_tasks.result",
+    "Result": "training.result",
     "Run": "report.run",
     "Task": "proxy_tasks.task",
-    "compare": "studies",
-    "evaluate": "programs",
-    "export": "programs",
-    "fingerprint": "dsl.fingerprint",
-    "landscape": "programs",
-    "load": "programs",
-    "optimizer": "programs",
-    "parse": "dsl.parser",
-    "replay": "studies",
-    "resume": "api",
-    "run_funnel": "api",
-    "run_search": "api",
+    "compare": "api.studies",
+    "evaluate": "api.programs",
+    "export": "api.programs",
+    "fingerprint": "dsl.analysis.fingerprint",
+    "landscape": "api.programs",
+    "load": "api.programs",
+    "optimizer": "api.programs",
+    "parse": "dsl.parsing.parser",
+    "replay": "api.studies",
+    "resume": "api.runs",
+    "run_funnel": "api.runs",
+    "run_search": "api.runs",
     "show": "report.notebook",
-    "simplify": "studies",
-    "sweep": "studies",
+    "simplify": "api.studies",
+    "sweep": "api.studies",
 }
 __all__ = list(_HOMES)
 

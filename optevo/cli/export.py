@@ -19,8 +19,8 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a program as a standalone optimizer for optax or PyTorch."""
+    from optevo.api.programs import load
     from optevo.dsl.export import export
-    from optevo.programs import load
 
     source = export(load(program), to)
     if out is not None:

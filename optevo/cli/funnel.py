@@ -29,7 +29,7 @@ def funnel(
     as_json: JsonOption = False,
 ) -> None:
     """Validate programs against tuned AdamW on ever larger tasks."""
-    from optevo.api import run_funnel
+    from optevo.api.runs import run_funnel
     from optevo.configs.loading import parse_overrides
 
     with options.working(workers, address) as where:
@@ -63,7 +63,7 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Train a run's recorded trials again. Exits with 1 if they disagree with the record."""
-    from optevo import studies
+    from optevo.api import studies
     from optevo.funnel.replay import TOLERANCE
     from optevo.report.tables import replay_table
     from optevo.report.terminal import print_table

@@ -32,7 +32,7 @@ def landscape(
     as_json: JsonOption = False,
 ) -> None:
     """Draw the paths of programs over the contours of a two-dimensional test function."""
-    from optevo.programs import load
+    from optevo.api.programs import load
     from optevo.report.landscape import descend
     from optevo.report.landscape_plot import format_of, render
 

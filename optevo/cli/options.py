@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from optevo.runtime.session import Where
+    from optevo.workers.session import Where
 
 TASK_HELP = "A built-in task or file.py:name."
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -36,7 +36,7 @@ Out = Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder to
 def working(workers: int | None, address: str | None) -> Iterator["Where"]:
     """Shows progress, and turns Ctrl-C and SIGTERM into a clean stop."""
     from optevo.report.progress import on_stderr
-    from optevo.runtime.jax_settings import prefer_defaults
+    from optevo.workers.jax_settings import prefer_defaults
 
     prefer_defaults()
     with on_stderr() as progress, _heeding_signals() as heard:

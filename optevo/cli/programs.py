@@ -27,7 +27,7 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Print a program without its redundant statements, or as formulas."""
-    from optevo.programs import load
+    from optevo.api.programs import load
 
     if raw and (math or latex) and not as_json:
         raise InputError("formulas leave redundant statements out, so they cannot be --raw")
@@ -49,8 +49,8 @@ def show(
 @app.command()
 def same(a: _First, b: _Second, as_json: JsonOption = False) -> None:
     """Prove two programs equivalent (exit 0) or show a counterexample (1); else exit 3."""
+    from optevo.api.programs import load
     from optevo.dsl.algebra.same import same
-    from optevo.programs import load
 
     comparison = same(load(a), load(b))
     if as_json:
@@ -63,8 +63,8 @@ def same(a: _First, b: _Second, as_json: JsonOption = False) -> None:
 @app.command()
 def diff(a: _First, b: _Second, as_json: JsonOption = False) -> None:
     """Show how B differs from A, apart from dead code and the names of temporaries."""
+    from optevo.api.programs import load
     from optevo.dsl.algebra.difference import difference
-    from optevo.programs import load
 
     found = difference(load(a), load(b))
     if as_json:
@@ -78,9 +78,9 @@ def _shown(
 ) -> dict[str, Any]:
     from optevo.dsl.algebra.formula import latex_lines, math_lines
     from optevo.dsl.algebra.readable import readable
-    from optevo.dsl.fingerprint import fingerprint
+    from optevo.dsl.analysis.fingerprint import fingerprint
+    from optevo.dsl.analysis.prune import prune
     from optevo.dsl.printer import source
-    from optevo.dsl.prune import prune
 
     pruned = prune(program)
     shown: dict[str, Any] = {

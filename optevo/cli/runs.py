@@ -9,7 +9,7 @@ from optevo.cli.options import RunArgument
 from optevo.errors import InputError
 
 if TYPE_CHECKING:
-    from optevo.runtime.children import Child
+    from optevo.store.children import Child
 
 
 @app.command()
@@ -34,7 +34,7 @@ def status(run: RunArgument, as_json: JsonOption = False) -> None:
 
 
 def _print_counters(now: dict[str, Any]) -> None:
-    from optevo.runtime.progress import duration
+    from optevo.workers.progress import duration
 
     budget = " or ".join(f"{limit:,.10g} {unit}" for unit, limit in now["budget"].items() if limit)
     outcomes = ", ".join(f"{n:,} {kind}" for kind, n in now["outcomes"].items() if kind != "cached")

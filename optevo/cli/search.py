@@ -29,7 +29,7 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Evolve optimizers, validate the finalists, and print the verdict."""
-    from optevo.api import run_search
+    from optevo.api.runs import run_search
     from optevo.configs.loading import parse_overrides
 
     with options.working(workers, address) as where:
@@ -59,7 +59,7 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Go on with a search or a funnel, or extend a search with a larger budget."""
-    from optevo import api
+    from optevo.api import runs as api
 
     with options.working(workers, address) as where:
         resumed = api.resume(

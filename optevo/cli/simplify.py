@@ -24,14 +24,14 @@ def simplify(
     as_json: JsonOption = False,
 ) -> None:
     """Rewrite a program exactly, then drop what training shows not to matter."""
-    from optevo import studies
-    from optevo.dsl.parser import parse
+    from optevo.api import studies
+    from optevo.api.programs import load
+    from optevo.dsl.parsing.parser import parse
     from optevo.dsl.printer import source
-    from optevo.funnel.simplification import simplify_by_algebra
-    from optevo.programs import load
     from optevo.report.files import require_new
     from optevo.report.tables import simplification_table
     from optevo.report.terminal import print_table
+    from optevo.studies.simplification import simplify_by_algebra
 
     if exact and (tasks or seed is not None):
         raise InputError("--exact does no training, so it takes no --task or --seed")

@@ -34,7 +34,7 @@ def evaluate(
     from optevo.configs.loading import parse_overrides
     from optevo.report.tables import Table, number
     from optevo.report.terminal import print_table
-    from optevo.runtime.jax_settings import prefer_defaults
+    from optevo.workers.jax_settings import prefer_defaults
 
     prefer_defaults()
     values = parse_overrides(constants or ())
@@ -69,7 +69,7 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Tune programs equally on a task, rank them, and recommend one."""
-    from optevo import studies
+    from optevo.api import studies
     from optevo.report.outcome import comparison_json, recommendation_line
     from optevo.report.tables import comparison_table
     from optevo.report.terminal import print_table
@@ -106,7 +106,7 @@ def sweep(
     as_json: JsonOption = False,
 ) -> None:
     """Map loss against batch size, or against learning rate and weight decay."""
-    from optevo import studies
+    from optevo.api import studies
     from optevo.report.tables import sweep_tables
     from optevo.report.terminal import print_table
 

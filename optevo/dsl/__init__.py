@@ -1,1 +1,1 @@
-"""The language of update rules. Only `traced`, `interpreter` and `transformation` import JAX."""
+"""The language of update rules. Only `engines` imports JAX."""

@@ -4,7 +4,7 @@ import os
 from functools import cache
 from pathlib import Path
 
-from optevo.dsl.parser import parse
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.program import Program
 from optevo.errors import InputError, path_of, read_text, unknown
 

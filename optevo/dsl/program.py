@@ -7,15 +7,14 @@ from itertools import count
 from numbers import Real
 from typing import NamedTuple
 
+from optevo.dsl.spelling import Operand as Operand
+from optevo.dsl.spelling import flat_line
 from optevo.errors import InputError, unknown
 
 LR, STEP, WEIGHT_DECAY = "lr", "step", "weight_decay"
 FLOAT32_MAX = 3.4028235e38
 TEMPORARY = re.compile(r"t\d+")
 """Matches the names that flattening and mutation make up."""
-
-Operand = str | float
-"""A variable's name, or a number."""
 
 
 class Statement(NamedTuple):
@@ -73,10 +72,17 @@ class Program:
             known[name] = finite_number(value, f"{self.name}: {name}")
         return replace(self, lr=known.pop(LR), constants=tuple(known.items()))
 
-    def __str__(self) -> str:
-        from optevo.dsl.printer import flat_source
+    def around(self, lines: Iterable[str]) -> str:
+        """The text of a function with this one's parameters and `return`, and `lines` between."""
+        parameters = [self.weights, self.gradient, *self.slots, *[STEP] * self.reads(STEP)]
+        parameters.append(LR if self.lr == 1 else f"{LR}={self.lr!r}")
+        if self.constants:
+            parameters += ["*", *(f"{name}={value!r}" for name, value in self.constants)]
+        body = [*lines, f"return {', '.join(self.returns)}"]
+        return "\n    ".join([f"def train({', '.join(parameters)}):", *body]) + "\n"
 
-        return flat_source(self)
+    def __str__(self) -> str:
+        return self.around(flat_line(*statement) for statement in self.statements)
 
     def __repr__(self) -> str:
         return f"<Program {self.name}: {len(self.statements)} statements, slots {self.slots}>"

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from optevo.dsl.fingerprint import fingerprint
+from optevo.dsl.analysis.fingerprint import fingerprint
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.program import LR, WEIGHT_DECAY, Operand, Program, Statement, temporaries
-from optevo.dsl.prune import prune
 from optevo.errors import InputError
 
 SCALE = "update_scale"

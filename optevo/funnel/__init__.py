@@ -1,1 +1,1 @@
-"""Validation on ever larger tasks, and the other jobs that compare programs by training."""
+"""Validation on ever larger tasks: rungs, verdicts and replay."""

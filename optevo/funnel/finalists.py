@@ -10,13 +10,15 @@ from optevo.configs.schema import Config
 from optevo.dsl.program import Program
 from optevo.dsl.rewrite import proportional, tidy
 from optevo.funnel.record import Contestant
-from optevo.funnel.verdicts import gain
-from optevo.proxy_tasks.trial import Procedure, Purpose
-from optevo.proxy_tasks.tuning import Setting, Tuner
-from optevo.runtime import children
-from optevo.runtime.children import Child
-from optevo.runtime.lab import Lab
-from optevo.runtime.store import Store
+from optevo.store import children
+from optevo.store.children import Child
+from optevo.store.database import Store
+from optevo.training.gain import gain
+from optevo.training.procedure import Procedure
+from optevo.training.setting import Setting
+from optevo.training.trial import Purpose
+from optevo.training.tuning import Tuner
+from optevo.workers.lab import Lab
 
 _PARTING = 0.003
 """A fall on the larger tasks that is smaller than this does not matter."""
@@ -77,7 +79,7 @@ def select(lab: Lab, searched: Store, config: Config) -> Procedure[Selection]:
         seeds = Purpose.SELECTION.seeds(config.seed, 3)
         first, *others = [replace(t, steps=steps) for t in lab.trials(program, [task], seeds)]
         tuner = Tuner(program, [first])
-        setting = yield from tuner.rate(Setting(0.5, shrink=None), 2)
+        setting = yield from tuner.rate(Setting(0.5, decay=None), 2)
         return [result.loss for result in (yield tuner.trials(setting, others))]
 
     def losses_of(child: Child) -> Procedure[list[list[float]]]:

@@ -5,14 +5,14 @@ from dataclasses import replace
 from itertools import count
 
 from optevo.configs.schema import Config
-from optevo.dsl.measures import slowdown
+from optevo.dsl.analysis.measures import slowdown
 from optevo.funnel.record import Contestant, FunnelRecord, RungRecord
 from optevo.funnel.rung import Contest
-from optevo.funnel.sweeps import run_sweep
 from optevo.proxy_tasks.catalog import TASKS
-from optevo.runtime import settings
-from optevo.runtime.lab import Lab
-from optevo.runtime.progress import duration
+from optevo.studies.sweeps import run_sweep
+from optevo.workers import settings
+from optevo.workers.lab import Lab
+from optevo.workers.progress import duration
 
 _TUNING_RUNS, _SCAN_RUNS, _BETA_RUNS, _RETUNING_RUNS = 9, 7, 6, 6
 _FLOPS_PER_SECOND = 4e10

@@ -7,7 +7,7 @@ from typing import Any
 from optevo.configs.loading import load_config
 from optevo.configs.schema import Config
 from optevo.proxy_tasks.catalog import TASKS
-from optevo.runtime.tasks import TaskLike, TaskSet
+from optevo.proxy_tasks.named import TaskLike, TaskSet
 
 
 def on_tasks(config: Config, given: Sequence[TaskLike], tasks: TaskSet) -> Config:

@@ -6,13 +6,14 @@ from typing import Any, Literal
 
 from optevo.configs.loading import checked
 from optevo.configs.schema import Config, Funnel
-from optevo.dsl.parser import parse
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.program import Program
-from optevo.funnel.speedup import SpeedUp
-from optevo.funnel.verdicts import Effect, gain
-from optevo.proxy_tasks.result import Result
-from optevo.proxy_tasks.trial import Trial
-from optevo.proxy_tasks.tuning import Setting
+from optevo.training.contestant import ProgramContestant
+from optevo.training.gain import Effect, gain
+from optevo.training.result import Result
+from optevo.training.setting import Setting
+from optevo.training.speedup import SpeedUp
+from optevo.training.trial import Trial
 
 CURVE_POINTS = 5
 
@@ -80,7 +81,10 @@ class Showing:
     def trials(self, name: str, seeds: list[int]) -> list[Trial]:
         program = parse(self.source, name)
         test = any(result.test_loss is not None for result in self.results)
-        return [Trial(program, self.task, s, self.steps, None, CURVE_POINTS, test) for s in seeds]
+        return [
+            Trial(ProgramContestant(program), self.task, s, self.steps, None, CURVE_POINTS, test)
+            for s in seeds
+        ]
 
 
 @dataclass(frozen=True)
@@ -173,6 +177,10 @@ class FunnelRecord:
             return contestant.program()
         showings = last[1].showings
         setting = Setting.middle([showing.setting for showing in showings])
-        if setting.shrink:
-            setting = replace(setting, shrink=min(each.setting.shrink or 0 for each in showings))
-        return setting.applied(contestant.program(), median_low(each.steps for each in showings))
+        if setting.decay:
+            setting = replace(setting, decay=min(each.setting.decay or 0 for each in showings))
+        return (
+            ProgramContestant(contestant.program())
+            .with_setting(setting, median_low(each.steps for each in showings))
+            .rule
+        )

@@ -10,14 +10,15 @@ from typing import Any
 from optevo.errors import InputError
 from optevo.funnel.ladder import stage_of
 from optevo.funnel.record import FunnelRecord, RungRecord, Standing
-from optevo.funnel.verdicts import effect, gain
 from optevo.proxy_tasks.facts import TaskFacts
-from optevo.proxy_tasks.result import Result
-from optevo.proxy_tasks.trial import Procedure, Trial
-from optevo.runtime import trials
-from optevo.runtime.lab import Lab
-from optevo.runtime.store import Store
-from optevo.runtime.versions import changes
+from optevo.store import trials
+from optevo.store.database import Store
+from optevo.store.versions import changes
+from optevo.training.gain import effect, gain
+from optevo.training.procedure import Procedure
+from optevo.training.result import Result
+from optevo.training.trial import Trial
+from optevo.workers.lab import Lab
 
 TOLERANCE = 1e-3
 """Relative, on each run's loss. The same processor and libraries agree to the last bit."""
@@ -79,7 +80,7 @@ def script(store: Store, rung: int | None, program: str | None, *, verdicts_only
     covered = {(trials.key_of(t), r.loss) for pairs in runs.values() for t, r in pairs}
     for part, trial, result in () if verdicts_only else trials.recorded(store):
         if (trials.key_of(trial), result.loss) not in covered:
-            runs[part, trial.program.name, trial.task, "other"].append((trial, result))
+            runs[part, trial.contestant.rule.name, trial.task, "other"].append((trial, result))
     if not runs:
         raise InputError(f"{store.folder} has no recorded training runs to replay")
     stage = None if rung is None else stage_of(rung)

@@ -6,14 +6,17 @@ from functools import partial
 from statistics import fmean, geometric_mean
 
 from optevo.configs.schema import Config, Rung
-from optevo.dsl.measures import state_size
+from optevo.dsl.analysis.measures import state_size
 from optevo.funnel.record import CURVE_POINTS, Contestant, RungRecord, Showing, Standing
-from optevo.funnel.speedup import SpeedUp, speedup
-from optevo.funnel.verdicts import effect
 from optevo.proxy_tasks.catalog import TASKS
 from optevo.proxy_tasks.facts import TaskFacts
-from optevo.proxy_tasks.trial import Procedure, Purpose, Trial
-from optevo.proxy_tasks.tuning import Setting, Tuner
+from optevo.training.contestant import ProgramContestant
+from optevo.training.gain import effect
+from optevo.training.procedure import Procedure
+from optevo.training.setting import Setting
+from optevo.training.speedup import SpeedUp, speedup
+from optevo.training.trial import Purpose, Trial
+from optevo.training.tuning import Tuner
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,11 @@ class Contest:
         if self.tuned:
             betas = contestant.has_betas_tuned(self.config.funnel)
             setting = yield from tuner.tune(setting, wide=not self.below, betas=betas)
-        program = setting.applied(tuner.program, steps)
+        program = ProgramContestant(tuner.program).with_setting(setting, steps).rule
         results = yield [
-            Trial(program, task, seed, steps, points=CURVE_POINTS, test=self.test)
+            Trial(
+                ProgramContestant(program), task, seed, steps, points=CURVE_POINTS, test=self.test
+            )
             for seed in self.seeds
         ]
         state = state_size(program, self.facts[task].tensors)
@@ -84,21 +89,25 @@ class Contest:
         if self.tuned:
             # A longer run overfits more, and would flatter a rival if left with less decay.
             setting = yield from tuner.decay((yield from tuner.rate(setting, 2**0.5)))
-        program = setting.applied(tuner.program, steps)
-        results = yield [Trial(program, showing.task, seed, steps) for seed in self.seeds]
+        program = ProgramContestant(tuner.program).with_setting(setting, steps).rule
+        results = yield [
+            Trial(ProgramContestant(program), showing.task, seed, steps) for seed in self.seeds
+        ]
         return fmean(result.loss for result in results)
 
     def _tuner(self, contestant: Contestant, task: str, steps: int) -> Tuner:
         program = contestant.program()
         seeds = Purpose.TUNING.seeds(self.config.seed, self.rung.tuning_seeds or 1)
-        return Tuner(program, [Trial(program, task, seed, steps) for seed in seeds])
+        return Tuner(
+            program, [Trial(ProgramContestant(program), task, seed, steps) for seed in seeds]
+        )
 
     def _carried(self, contestant: Contestant, task: str) -> Setting:
         """From the same task on the rung below, or else its family, or else all of that rung."""
         standing = self.below and self.below.standing(contestant.name)
         if not standing:
             fixed_decay = contestant.role == "candidate" and not self.config.funnel.tune_decay
-            return Setting(shrink=None if fixed_decay else 0.0)
+            return Setting(decay=None if fixed_decay else 0.0)
         kin = [each for each in standing.showings if _family(each.task) == _family(task)]
         same = [each for each in kin if each.task == task]
         return Setting.middle([each.setting for each in same or kin or standing.showings])

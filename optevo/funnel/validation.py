@@ -5,11 +5,11 @@ from dataclasses import replace
 from optevo.configs.schema import Config
 from optevo.funnel.finalists import Selection, larger_tasks, select
 from optevo.funnel.record import Contestant
-from optevo.funnel.simplification import Simplification, simplify
-from optevo.proxy_tasks.trial import Procedure
-from optevo.runtime import children
-from optevo.runtime.lab import Lab
-from optevo.runtime.store import Store
+from optevo.store import children
+from optevo.store.database import Store
+from optevo.studies.simplification import Simplification, simplify
+from optevo.training.procedure import Procedure
+from optevo.workers.lab import Lab
 
 
 def finalists(lab: Lab, searched: Store, config: Config) -> list[Contestant]:

@@ -1,1 +1,1 @@
-"""Tasks, and the training of a program on one: data, models, schedules and the loop."""
+"""What is trained: data, models, schedules, the catalog and users' tasks."""

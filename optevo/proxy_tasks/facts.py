@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from optevo.dsl.tensors import Tensor
+
 
 @dataclass(frozen=True)
 class TaskFacts:
@@ -9,7 +11,6 @@ class TaskFacts:
 
     Attributes:
         origin: How it was named: a built-in's name, `name@FOLDER`, `file.py:name` or `python`.
-        tensors: The shapes of its weights.
         examples: The length of its training split, unless it makes its own batches.
         data: A digest of its three splits.
         code: A digest of its model and loss, which holds within one version of JAX.
@@ -20,12 +21,16 @@ class TaskFacts:
     origin: str
     steps: int
     batch_size: int
-    tensors: tuple[tuple[int, ...], ...]
+    tensors: tuple[Tensor, ...]
     examples: int | None
     flops: float
     data: str
     code: str
     jax: str
+
+    @property
+    def weights(self) -> int:
+        return sum(tensor.size for tensor in self.tensors)
 
     def change_from(self, before: "TaskFacts") -> str | None:
         """What is no longer as it was, if anything."""
@@ -33,6 +38,7 @@ class TaskFacts:
             return "data"
         if (before.steps, before.batch_size) != (self.steps, self.batch_size):
             return "steps or batch size"
-        if before.tensors != self.tensors or (before.jax == self.jax and before.code != self.code):
+        old, new = ([tensor.shape for tensor in each.tensors] for each in (before, self))
+        if old != new or (before.jax == self.jax and before.code != self.code):
             return "model or loss"
         return None

@@ -1,45 +1,69 @@
-"""How much arithmetic a task's training takes."""
+"""How much arithmetic a task's training takes. It is read off the traced gradient, on no device."""
 
-from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, jaxpr_as_fun, jaxprs_in_params
+from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from optevo.proxy_tasks.own import first_batch
 from optevo.proxy_tasks.task import Task, Tree
 
+_ARITHMETIC = {"add", "add_any", "sub", "mul", "div", "neg", "max", "min", "square", "integer_pow"}
+_ARITHMETIC |= {"abs", "select_n", "convert_element_type", "eq", "ne", "lt", "le", "gt", "ge"}
+
 
 def training_flops(task: Task) -> float:
-    """XLA's count of the operations in one gradient, times the steps. Nothing is compiled.
+    """Count the operations in one gradient, times the steps. The optimizer is left out.
 
-    The optimizer is left out. A `while_loop`, whose length is unknown, counts as one pass.
+    Products, convolutions, sums and element-wise arithmetic count. A `while_loop`, whose length is
+    unknown, counts as one pass, and a `cond` as its dearest branch. Nothing is compiled or run.
+
+    Args:
+        task: Any task.
+
+    Example:
+        >>> from optevo.proxy_tasks.builtin import build
+        >>> f"{training_flops(build('lm-10x')):.1e}"
+        '1.9e+10'
     """
 
     def gradient(parameters: Tree, state: Tree, batch: Tree, key: Any) -> Tree:
         differentiate = jax.value_and_grad(task.loss_and_state, has_aux=True)
         return differentiate(parameters, state, batch, key, training=True)
 
-    key = jax.random.key(0)
+    key = jax.eval_shape(jax.random.key, 0)
     parameters = jax.eval_shape(task.init, key)
     state = jax.eval_shape(task.init_state, key) if task.init_state else None
     batch = jax.eval_shape(partial(first_batch, task), task.train)
-    return task.steps * _flops(gradient, parameters, state, batch, key)
+    return float(task.steps * _flops(jax.make_jaxpr(gradient)(parameters, state, batch, key).jaxpr))
 
 
-def _flops(function: Callable[..., Any], *arguments: Any) -> float:
-    traced = jax.jit(function).trace(*arguments)
-    once: float = traced.lower().cost_analysis().get("flops", 0.0)
-    return once + _repeated_flops(traced.jaxpr.jaxpr)
+def _flops(jaxpr: Jaxpr) -> int:
+    return sum(map(_of_equation, jaxpr.eqns))
 
 
-def _repeated_flops(jaxpr: Jaxpr) -> float:
-    """What XLA misses by counting the body of each `scan` once."""
-    total = 0.0
-    for equation in jaxpr.eqns:
-        total += sum(map(_repeated_flops, jaxprs_in_params(equation.params)))
-        if equation.primitive.name == "scan":
-            body = equation.params["jaxpr"]
-            total += (equation.params["length"] - 1) * _flops(jaxpr_as_fun(body), *body.in_avals)
-    return total
+def _of_equation(equation: Any) -> int:
+    name, params = equation.primitive.name, equation.params
+    shapes = [each.aval.shape for each in equation.invars if hasattr(each.aval, "shape")]
+    if name.startswith("scatter"):
+        return prod(shapes[-1])
+    if inner := list(map(_flops, jaxprs_in_params(params))):
+        return max(inner) if name == "cond" else sum(inner) * int(params.get("length", 1))
+    if name.startswith(("reduce_", "cum")):
+        return prod(shapes[0])
+    if name in _ARITHMETIC:
+        return _size(equation)
+    if name == "dot_general":
+        (summed, _), _ = params["dimension_numbers"]
+        return 2 * _size(equation) * prod(shapes[0][axis] for axis in summed)
+    if name == "conv_general_dilated":
+        taps = prod(shapes[1]) // shapes[1][params["dimension_numbers"].rhs_spec[0]]
+        # The gradient of a stride spreads its operand out with zeros, which are never multiplied.
+        return 2 * _size(equation) * int(taps) // int(prod(params["lhs_dilation"]))
+    return 0
+
+
+def _size(equation: Any) -> int:
+    return int(prod(equation.outvars[0].aval.shape))

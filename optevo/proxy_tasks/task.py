@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 Tree = Any
 """A JAX pytree of arrays."""
@@ -53,6 +53,8 @@ class Task:
     init_state: Callable[[Any], Tree] | None = None
     make_batch: Callable[[Tree, Any, int], Tree] | None = None
     larger: Sequence["Task"] = ()
+
+    backend: ClassVar[str] = "jax"
 
     def __repr__(self) -> str:
         return f"Task({self.name!r}, steps={self.steps}, batch_size={self.batch_size})"

@@ -11,8 +11,8 @@ import numpy as np
 import optax
 from numpy.typing import NDArray
 
+from optevo.dsl.engines.transformation import optimizer
 from optevo.dsl.program import Program
-from optevo.dsl.transformation import optimizer
 from optevo.errors import InputError, unknown
 
 Point = tuple[float, float]

@@ -9,8 +9,8 @@ from typing import Any, TextIO
 
 from optevo.errors import InputError
 from optevo.report.files import replacing, require_new
-from optevo.runtime import children
-from optevo.runtime.store import reading
+from optevo.store import children
+from optevo.store.database import reading
 
 Record = dict[str, Any]
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from optevo.dsl.program import Program
 from optevo.errors import InputError
-from optevo.funnel.comparison import Comparison
 from optevo.funnel.replay import Replay
-from optevo.funnel.simplification import Simplification
-from optevo.funnel.sweeps import SweepRecord
-from optevo.proxy_tasks.result import Result
 from optevo.report import tables
 from optevo.report.html.page import render
 from optevo.report.html.snapshot import Snapshot
 from optevo.report.run import Run
-from optevo.runtime.children import Child
+from optevo.store.children import Child
+from optevo.studies.comparison import Comparison
+from optevo.studies.simplification import Simplification
+from optevo.studies.sweeps import SweepRecord
+from optevo.training.result import Result
 
 
 @dataclass(frozen=True)

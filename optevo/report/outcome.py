@@ -3,14 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
-from optevo.dsl.measures import constant_count
-from optevo.dsl.parser import parse
+from optevo.dsl.analysis.measures import constant_count
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.rewrite import SCALE
-from optevo.funnel.comparison import Comparison
 from optevo.funnel.finalists import Selection
 from optevo.funnel.record import Contestant, FunnelRecord, RungRecord, Standing
-from optevo.funnel.verdicts import effect
 from optevo.report.tables import settings_of, settings_text
+from optevo.studies.comparison import Comparison
+from optevo.training.gain import effect
 
 
 def verdict_line(funnel: FunnelRecord) -> str:

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from optevo.runtime.progress import Progress
+from optevo.workers.progress import Progress
 
 _PLAIN_INTERVAL = 5.0
 

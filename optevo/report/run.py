@@ -11,10 +11,10 @@ from optevo.dsl.program import Program
 from optevo.errors import InputError, path_of
 from optevo.funnel.record import Contestant, FunnelRecord
 from optevo.report import listing
-from optevo.runtime import children
-from optevo.runtime.children import Child, Totals
-from optevo.runtime.settings import stored_config
-from optevo.runtime.store import reading
+from optevo.store import children
+from optevo.store.children import Child, Totals
+from optevo.store.database import reading
+from optevo.workers.settings import stored_config
 
 T = TypeVar("T")
 

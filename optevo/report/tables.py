@@ -6,16 +6,16 @@ from itertools import groupby, pairwise
 from math import isfinite
 from statistics import fmean
 
-from optevo.dsl.measures import constant_count
-from optevo.dsl.parser import parse
+from optevo.dsl.analysis.measures import constant_count
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.program import WEIGHT_DECAY
 from optevo.dsl.rewrite import SCALE
-from optevo.funnel.comparison import Comparison
 from optevo.funnel.record import RungRecord, Showing
 from optevo.funnel.replay import Replay
-from optevo.funnel.simplification import Simplification
-from optevo.funnel.sweeps import Point, SweepRecord
-from optevo.runtime.children import Child
+from optevo.store.children import Child
+from optevo.studies.comparison import Comparison
+from optevo.studies.simplification import Simplification
+from optevo.studies.sweeps import Point, SweepRecord
 
 
 @dataclass(frozen=True)

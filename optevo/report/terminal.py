@@ -11,11 +11,11 @@ from rich.text import Text
 from optevo.dsl.algebra.readable import readable
 from optevo.dsl.printer import source
 from optevo.funnel.finalists import Selection
-from optevo.funnel.simplification import Simplification
-from optevo.funnel.sweeps import SweepRecord
 from optevo.report import tables
 from optevo.report.outcome import overfitting_line, verdict_line
 from optevo.report.run import Run
+from optevo.studies.simplification import Simplification
+from optevo.studies.sweeps import SweepRecord
 
 
 def print_table(table: tables.Table) -> None:

@@ -8,11 +8,13 @@ from statistics import geometric_mean
 
 from optevo.configs.schema import Search
 from optevo.dsl.program import Program
-from optevo.proxy_tasks.tuning import rounded
-from optevo.runtime.children import Assessment
-from optevo.runtime.jobs import trainer_of
 from optevo.search.baseline import Stage, penalty_of
 from optevo.search.genome import with_rate
+from optevo.store.children import Assessment
+from optevo.training.contestant import ProgramContestant
+from optevo.training.setting import rounded
+from optevo.training.trial import Trial
+from optevo.workers import jobs
 
 _PROBE_SHARE = 1 / 6
 _MOST_DOUBLINGS = 3
@@ -115,10 +117,18 @@ class Assessor:
         if not (self.search.probe or self.search.match_scale):
             return Assessment("ok", program.lr)
         stage = self.stages[0]
-        trainer = trainer_of(self.handles[stage.task])
-        updates = math.ceil(trainer.task.steps * _PROBE_SHARE)
+        steps = jobs._task(self.handles[stage.task], None).steps
+        updates = math.ceil(steps * _PROBE_SHARE)
         for attempt in range(4):
-            distance, fall = trainer.glimpse(self._for(stage, program, 1), stage.seed, updates)
+            trial = Trial(
+                ProgramContestant(self._for(stage, program, 1)),
+                stage.task,
+                stage.seed,
+                steps,
+                probe=updates,
+            )
+            seen = jobs.train(self.handles[stage.task], trial)
+            distance, fall = (math.nan if x is None else x for x in (seen.distance, seen.fall))
             finite = math.isfinite(distance) and math.isfinite(fall)
             if not model or not model.distance or not distance or attempt == (3 if finite else 1):
                 break
@@ -131,8 +141,13 @@ class Assessor:
         return Assessment("ok", program.lr, distance=distance, fall=fall)
 
     def _loss(self, stage: Stage, program: Program, rate: float) -> float:
-        trainer = trainer_of(self.handles[stage.task])
-        return trainer.train(self._for(stage, program, rate), stage.seed).loss
+        handle, contestant = (
+            self.handles[stage.task],
+            ProgramContestant(self._for(stage, program, rate)),
+        )
+        return jobs.train(
+            handle, Trial(contestant, stage.task, stage.seed, jobs._task(handle, None).steps)
+        ).loss
 
     def _for(self, stage: Stage, program: Program, rate: float) -> Program:
         if not self.search.tune_start:

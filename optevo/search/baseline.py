@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from optevo.configs.schema import Config
-from optevo.dsl.measures import slowdown
+from optevo.dsl.analysis.measures import slowdown
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.program import Program
-from optevo.dsl.prune import prune
 from optevo.dsl.rewrite import inline_constants
 from optevo.errors import InputError
-from optevo.proxy_tasks.result import Result
-from optevo.proxy_tasks.trial import Procedure, Purpose, Trial
-from optevo.proxy_tasks.tuning import Setting, Tuner
-from optevo.runtime import settings
-from optevo.runtime.lab import Lab
 from optevo.search.genome import from_tuned
+from optevo.training.contestant import ProgramContestant
+from optevo.training.procedure import Procedure
+from optevo.training.result import Result
+from optevo.training.setting import Setting
+from optevo.training.trial import Purpose, Trial
+from optevo.training.tuning import Tuner
+from optevo.workers import settings
+from optevo.workers.lab import Lab
 
 _ADAMW_LENGTH = 16
 _GUARD_WEIGHT = 0.2
@@ -92,7 +95,8 @@ def groundwork(lab: Lab, config: Config) -> Procedure[Groundwork]:
         rates = {task: of_starts[0][task].scale / middles[0].scale for task in counts}
         starts = [
             from_tuned(
-                replace(s, shrink=None).applied(p, first_steps), (s.shrink or 0) / first_steps
+                ProgramContestant(p).with_setting(replace(s, decay=None), first_steps).rule,
+                (s.decay or 0) / first_steps,
             )
             for p, s in zip(starts, middles, strict=True)
         ]
@@ -129,7 +133,10 @@ def fitness_of(lab: Lab, config: Config, tuned: Mapping[str, Program]) -> Proced
     stages = [stage for stage in ground.stages if not stage.guard] if ground else []
     if not stages or any(stage.task not in tuned for stage in stages):
         return None
-    results = yield [Trial(tuned[s.task], s.task, s.seed, lab.facts[s.task].steps) for s in stages]
+    results = yield [
+        Trial(ProgramContestant(tuned[s.task]), s.task, s.seed, lab.facts[s.task].steps)
+        for s in stages
+    ]
     gain = sum(s.weight * s.gain(result.loss) for s, result in zip(stages, results, strict=True))
     weights = 0.0, config.search.cost_penalty
     return gain - penalty_of(tuned[stages[0].task], *weights) if math.isfinite(gain) else None

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from optevo.runtime.children import Assessment
+from optevo.store.children import Assessment
 
 _NO_RATES: dict[str, float] = {}
 """Shared, as a dictionary for each of millions of children would double the cache."""

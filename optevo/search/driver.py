@@ -7,17 +7,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from optevo.configs.schema import Config, Search
-from optevo.dsl.fingerprint import fingerprint
-from optevo.dsl.measures import state_size
-from optevo.dsl.parser import parse
+from optevo.dsl.analysis.fingerprint import fingerprint
+from optevo.dsl.analysis.measures import state_size
+from optevo.dsl.analysis.prune import prune
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.program import Program
-from optevo.dsl.prune import prune
 from optevo.errors import InputError
-from optevo.runtime import children, settings
-from optevo.runtime.children import Assessment, Child
-from optevo.runtime.lab import Lab
-from optevo.runtime.pool import Lost
-from optevo.runtime.progress import duration
 from optevo.search.assessment import Assessor
 from optevo.search.baseline import Groundwork, groundwork
 from optevo.search.cache import Cache
@@ -25,6 +20,12 @@ from optevo.search.evolution import Evolution, Member, Proposal
 from optevo.search.genome import from_tuned, with_rate
 from optevo.search.mutator import OF_THE_FRAME, check_mutations
 from optevo.search.space import Space, allowed_ops
+from optevo.store import children
+from optevo.store.children import Assessment, Child
+from optevo.workers import settings
+from optevo.workers.lab import Lab
+from optevo.workers.pool import Lost
+from optevo.workers.progress import duration
 
 _QUEUED_PER_WORKER = 4
 _PROPOSALS_PER_TURN = 64

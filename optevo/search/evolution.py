@@ -10,11 +10,11 @@ from random import Random
 from statistics import fmean
 
 from optevo.configs.schema import Search
-from optevo.dsl.parser import parse
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.program import Program
-from optevo.runtime.children import Assessment
 from optevo.search.mutator import mutate
 from optevo.search.space import Space
+from optevo.store.children import Assessment
 
 _PENDING_PER_LOOKAHEAD = 50
 """Bounds the children in waiting when nearly all of them are cache hits."""

@@ -6,10 +6,10 @@ does not carry over. In the frame it also means to a user what it means in optax
 
 from dataclasses import replace
 
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.program import LR, WEIGHT_DECAY, Program, Statement
-from optevo.dsl.prune import prune
 from optevo.dsl.rewrite import inline_constants, proportional, tidy
-from optevo.proxy_tasks.tuning import rounded
+from optevo.training.setting import rounded
 
 
 def framed(core: Program, lr: float, weight_decay: float) -> Program:

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from random import Random
 
-from optevo.dsl.dataflow import downstream, upstream
+from optevo.dsl.analysis.dataflow import downstream, upstream
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.ops import OPS, Op
 from optevo.dsl.program import Operand, Program, Statement
-from optevo.dsl.prune import prune
 from optevo.dsl.shapes import Shape
-from optevo.proxy_tasks.tuning import near_one, rounded
 from optevo.search.rerouting import changed, rerouted
 from optevo.search.space import Space
+from optevo.training.setting import near_one, rounded
 
 _SIZES = (
     ("sqrt",),
@@ -167,7 +167,7 @@ def nudge(program: Program, random: Random, space: Space) -> Program | None:
     old, factor = random.choice(numbers), 2 ** random.gauss()
     if 0.5 <= old < 1:
         new = near_one((1 - old) * factor, 2)
-    else:  # What is tiny guards against zero, and only its order of magnitude matters.
+    else:  # What is tiny keeps a divisor from zero, and only its order of magnitude matters.
         new = rounded(min(old * (factor**8 if abs(old) < 1e-3 else factor), 1e38), 2)
     statements = tuple(
         each._replace(operands=tuple(new if x == old else x for x in each.operands))

@@ -5,15 +5,15 @@ from dataclasses import replace
 from random import Random
 
 from optevo.configs.schema import Search
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.program import Program
-from optevo.dsl.prune import prune
 from optevo.dsl.rewrite import single_assignment, tidy
 from optevo.errors import InputError, unknown
-from optevo.proxy_tasks.tuning import rounded
 from optevo.search import blind_mutations as blind
 from optevo.search import live_mutations as live
 from optevo.search.genome import core_of, decay_of, framed, with_rate
 from optevo.search.space import Space
+from optevo.training.setting import rounded
 
 Mutation = Callable[[Program, Random, Space], Program | None]
 """Gives None where it does not apply."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from random import Random
 from typing import Any
 
-from optevo.dsl.dataflow import downstream
+from optevo.dsl.analysis.dataflow import downstream
 from optevo.dsl.program import Program, Statement
 
 _Build = Callable[[str, list[str], Iterator[str]], list[Statement]]

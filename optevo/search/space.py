@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from optevo.configs.schema import Search
+from optevo.dsl.analysis.measures import state_size
+from optevo.dsl.analysis.prune import prune
+from optevo.dsl.analysis.typecheck import ShapeError, slot_shapes
 from optevo.dsl.custom import CustomOp
-from optevo.dsl.measures import Tensors, state_size
 from optevo.dsl.ops import OP_SETS, OPS, SPELLINGS, Op, Scope
-from optevo.dsl.parser import parse_ops
+from optevo.dsl.parsing.parser import parse_ops
 from optevo.dsl.program import Program
-from optevo.dsl.prune import prune
 from optevo.dsl.rewrite import single_assignment
-from optevo.dsl.typecheck import ShapeError, slot_shapes
+from optevo.dsl.tensors import Tensor
 from optevo.errors import InputError, unknown
 from optevo.search.genome import core_of
 
@@ -34,12 +35,14 @@ class Space:
     max_slots: int
     max_state: float
     max_statements: int
-    tensors: Tensors
+    tensors: Sequence[Tensor]
     custom: Mapping[str, CustomOp]
     donors: tuple[Program, ...]
 
     @classmethod
-    def of(cls, search: Search, tensors: Tensors, starts: Sequence[Program] = ()) -> "Space":
+    def of(
+        cls, search: Search, tensors: Sequence[Tensor], starts: Sequence[Program] = ()
+    ) -> "Space":
         limits = search.max_slots, search.max_state, search.max_statements
         cores = map(core_of, starts) if search.tune_start else starts
         donors = tuple(single_assignment(prune(core)) for core in cores)

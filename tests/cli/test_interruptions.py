@@ -17,7 +17,7 @@ from random import Random
 import psutil
 import pytest
 
-from optevo.runtime import store
+from optevo.store import database as store
 from tests.support import tasks
 from tests.support.commands import (
     command,
@@ -85,10 +85,10 @@ def test_a_search_without_workers_imports_no_ray_and_leaves_a_report(first):
 SCORING = """
 import os, sys
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
-from optevo.runtime.jax_settings import prefer_defaults
+from optevo.workers.jax_settings import prefer_defaults
 prefer_defaults()
 import jax, numpy as np
-from optevo.proxy_tasks.loop import jit
+from optevo.training.jax_backend.loop import jit
 from optevo.proxy_tasks.builtin import build
 task, random, (x, y) = build("lm"), np.random.default_rng(0), build("lm").validation
 shapes, loss = jax.eval_shape(task.init, jax.random.key(0)), jit(task.loss)

@@ -7,8 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 from optevo.cli.common import app
-from optevo.dsl.fingerprint import fingerprint
-from optevo.dsl.parser import parse
+from optevo.dsl.analysis.fingerprint import fingerprint
+from optevo.dsl.parsing.parser import parse
 from tests.support.commands import ROOT
 from tests.support.programs import CASES, case
 

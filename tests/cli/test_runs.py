@@ -21,8 +21,9 @@ from optevo.configs.loading import checked
 from optevo.funnel.finalists import Selection
 from optevo.funnel.ladder import same_plan
 from optevo.proxy_tasks.facts import TaskFacts
-from optevo.runtime import store, trials
 from optevo.search.baseline import Groundwork
+from optevo.store import database as store
+from optevo.store import trials
 from tests.support.commands import COMMAND, ROOT, command, files, importing
 
 STORED = ROOT / "tests/stored/format-1"
@@ -111,7 +112,7 @@ def test_mistakes_are_named(arguments, message, run):
         (["top", STORED], set()),
         (["show", f"{STORED}:best"], set()),
         (["list", "ops"], set()),
-        (["show", "lion"], {"optevo.configs", "optevo.runtime", "optevo.search"}),
+        (["show", "lion"], {"optevo.configs", "optevo.store", "optevo.search"}),
         (["--version"], {"optevo.dsl"}),
     ],
 )

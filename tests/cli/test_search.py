@@ -15,9 +15,9 @@ import typer
 import optevo
 from optevo.cli.options import working
 from optevo.errors import InputError
-from optevo.runtime import store
-from optevo.runtime.environment import environment
-from optevo.runtime.progress import Progress
+from optevo.store import database as store
+from optevo.workers.environment import environment
+from optevo.workers.progress import Progress
 from tests.support.commands import command, files, substance
 from tests.support.tasks import OPTIONS, SETTINGS, loss, tiny
 

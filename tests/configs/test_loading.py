@@ -8,9 +8,9 @@ import pytest
 from optevo.configs.loading import PRESETS, load_config, parse_overrides, summary
 from optevo.configs.schema import Search
 from optevo.errors import InputError
-from optevo.runtime.settings import resolve
-from optevo.runtime.tasks import TaskSet
+from optevo.proxy_tasks.named import TaskSet
 from optevo.search.driver import check_search
+from optevo.workers.settings import resolve
 from tests.support.commands import ROOT, command
 
 TOML = """# Café au lait.

@@ -7,14 +7,14 @@ import pytest
 
 from optevo.dsl.algebra.counterexample import find_counterexample
 from optevo.dsl.algebra.exact import simplify_exact
-from optevo.dsl.algebra.numeric import Probe, updates
+from optevo.dsl.algebra.numeric import Scenario, updates
 from optevo.dsl.algebra.same import same
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.library import built_in
 from optevo.dsl.ops import OP_SETS, OPS
-from optevo.dsl.parser import parse
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.printer import source
 from optevo.dsl.program import Statement
-from optevo.dsl.prune import prune
 from optevo.dsl.rewrite import inline_constants
 from tests.support.programs import case, program_using, random_programs, rule
 
@@ -33,7 +33,9 @@ def behaviour(program):
     rng = np.random.default_rng(7)
     weights, gradients = rng.normal(0, 0.3, (2, 5, 15))
     with np.errstate(all="ignore"):
-        return updates(program, Probe(((3, 4), (3,)), weights, gradients, np.linspace(1, 0.2, 5)))
+        return updates(
+            program, Scenario(((3, 4), (3,)), weights, gradients, np.linspace(1, 0.2, 5))
+        )
 
 
 def test_the_raw_discovery_shows_a_sign_and_two_interpolations_of_the_old_slot():
@@ -83,9 +85,11 @@ def test_rewrites(written, expected):
 def test_guards_and_domains_are_kept(written):
     program = rule(written)
     weights, gradients = np.array([[[0.0, 1, -2, 3]], [[2.0, 0, -0.5, -3]]])
-    probe = Probe(((4,),), weights, gradients, np.ones(1))
+    scenario = Scenario(((4,),), weights, gradients, np.ones(1))
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(updates(simplified(program), probe), updates(program, probe))
+        np.testing.assert_allclose(
+            updates(simplified(program), scenario), updates(program, scenario)
+        )
 
 
 def test_slots_that_are_zero_or_copies_go():

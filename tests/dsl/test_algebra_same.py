@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from optevo.dsl.algebra.counterexample import find_counterexample
-from optevo.dsl.algebra.numeric import Probe, split, updates
+from optevo.dsl.algebra.numeric import Scenario, split, updates
 from optevo.dsl.algebra.proof import proved
 from optevo.dsl.algebra.same import same
 from optevo.dsl.library import built_in
@@ -76,7 +76,7 @@ def test_different_with_a_counterexample_that_replays(a, b):
     programs = pair(a, b)
     found = same(*programs).counterexample
     with np.errstate(all="ignore"):
-        results = [updates(each, found.probe)[-1, found.element] for each in programs]
+        results = [updates(each, found.scenario)[-1, found.element] for each in programs]
     np.testing.assert_allclose(results, found.results)
     assert not np.isclose(*results, rtol=1e-6, atol=0, equal_nan=True)
 
@@ -118,14 +118,16 @@ def test_rounding_noise_and_underflow_are_no_counterexample(a, b):
 def test_no_proof_for_mutants_that_behave_differently_and_no_counterexample_for_proved_ones():
     rng, draws = random.Random(0), np.random.default_rng(0)
     sizes = 10.0 ** draws.integers(-3, 1, 15)
-    probe = Probe(((3, 4), (3,)), *draws.normal(size=(2, 8, 15)) * sizes, np.linspace(1, 0, 8))
+    scenario = Scenario(
+        ((3, 4), (3,)), *draws.normal(size=(2, 8, 15)) * sizes, np.linspace(1, 0, 8)
+    )
     proofs = []
     for parent in random_programs(80, 2, OP_SETS["paper"]):
         child = mutant(parent, rng, OP_SETS["paper"])
         proofs.append(proved(parent, child, 120))
         if proofs[-1]:
             with np.errstate(all="ignore"):
-                a, b = updates(parent, probe), updates(child, probe)
+                a, b = updates(parent, scenario), updates(child, scenario)
             np.testing.assert_allclose(a, b, 1e-4, 1e-12, err_msg=source(parent) + source(child))
             assert find_counterexample(parent, child, long=False) is None
     assert 5 < sum(proofs) < 60
@@ -133,7 +135,7 @@ def test_no_proof_for_mutants_that_behave_differently_and_no_counterexample_for_
 
 def test_the_numpy_run_is_adam():
     gradients = np.random.default_rng(0).normal(size=(3, 8))
-    rows = updates(built_in("adam"), Probe(((2, 3), (2,)), 0 * gradients, gradients, np.ones(3)))
+    rows = updates(built_in("adam"), Scenario(((2, 3), (2,)), 0 * gradients, gradients, np.ones(3)))
     m = v = 0
     for step, (g, row) in enumerate(zip(gradients, rows, strict=True), 1):
         m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g

@@ -11,7 +11,7 @@ from optevo.dsl.algebra.proof import proved
 from optevo.dsl.algebra.relatives import relative
 from optevo.dsl.library import built_in
 from optevo.dsl.ops import OPS
-from optevo.dsl.parser import parse
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.printer import source
 from optevo.dsl.rewrite import inline_constants, with_weight_decay
 from tests.support.programs import case, program_using, random_programs, rule

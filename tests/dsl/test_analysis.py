@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from optevo.dsl import rewrite
-from optevo.dsl.fingerprint import fingerprint
+from optevo.dsl.analysis.fingerprint import fingerprint
+from optevo.dsl.analysis.prune import prune
+from optevo.dsl.analysis.typecheck import slot_shapes
 from optevo.dsl.library import BUILT_IN, built_in
-from optevo.dsl.parser import parse
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.printer import source
 from optevo.dsl.program import Statement
-from optevo.dsl.prune import prune
 from optevo.dsl.shapes import Shape
-from optevo.dsl.typecheck import slot_shapes
 from optevo.errors import InputError
 from tests.support import reference
 from tests.support.engines import problem

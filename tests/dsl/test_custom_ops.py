@@ -8,7 +8,7 @@ import pytest
 import optevo
 from optevo.configs.loading import load_config
 from optevo.dsl.library import built_in
-from optevo.dsl.parser import parse
+from optevo.dsl.parsing.parser import parse
 from optevo.search.genome import from_tuned
 from optevo.search.mutator import mutate
 from optevo.search.space import Space

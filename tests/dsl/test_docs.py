@@ -3,11 +3,12 @@
 import re
 from pathlib import Path
 
-from optevo.dsl import parser, syntax
-from optevo.dsl.fingerprint import fingerprint
+from optevo.dsl import syntax
+from optevo.dsl.analysis.fingerprint import fingerprint
+from optevo.dsl.analysis.typecheck import slot_shapes
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OP_SETS, OPS
-from optevo.dsl.typecheck import slot_shapes
+from optevo.dsl.parsing import parser
 from optevo.errors import MAX_CHARACTERS
 from tests.support.programs import rule
 

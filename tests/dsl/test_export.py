@@ -20,10 +20,10 @@ from typer.testing import CliRunner
 
 import optevo
 from optevo.cli import app
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.export import export
 from optevo.dsl.library import BUILT_IN
 from optevo.dsl.ops import OPS, SPELLINGS, Op, Scope
-from optevo.dsl.prune import prune
 from optevo.dsl.shapes import Shape
 from optevo.errors import InputError
 from tests.support.commands import ROOT

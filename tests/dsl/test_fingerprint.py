@@ -10,11 +10,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from optevo.dsl.fingerprint import FINGERPRINT_VERSION, fingerprint
+from optevo.dsl.analysis.fingerprint import FINGERPRINT_VERSION, fingerprint
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OPS, Fact
 from optevo.dsl.program import Statement
-from optevo.dsl.prune import prune
 from optevo.dsl.rewrite import single_assignment
 from tests.support import reference
 from tests.support.engines import problem
@@ -204,7 +204,7 @@ def test_equal_fingerprints_behave_equally():
 def test_stable_across_processes_and_light_to_import():
     script = """if True:
         import sys
-        from optevo.dsl.fingerprint import fingerprint
+        from optevo.dsl.analysis.fingerprint import fingerprint
         from tests.support.programs import random_programs
         print(*map(fingerprint, random_programs(50, seed=3)), *{"jax", "sympy"} & set(sys.modules))
     """

@@ -5,11 +5,11 @@ from random import Random
 import numpy as np
 import pytest
 
-from optevo.dsl.bytecode import Capacity
-from optevo.dsl.encoder import encode
+from optevo.dsl.analysis.prune import prune
+from optevo.dsl.engines.bytecode import Capacity
+from optevo.dsl.engines.encoder import encode
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OP_SETS, OPS
-from optevo.dsl.prune import prune
 from tests.support import reference
 from tests.support.engines import problem, run_interpreted, run_traced
 from tests.support.programs import case, mutant, program_using, random_programs, rule

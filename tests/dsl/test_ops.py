@@ -5,10 +5,10 @@ from itertools import product
 import numpy as np
 import pytest
 
+from optevo.dsl.analysis.prune import prune
+from optevo.dsl.analysis.typecheck import slot_shapes
 from optevo.dsl.ops import OP_SETS, OPS
-from optevo.dsl.prune import prune
 from optevo.dsl.shapes import Shape
-from optevo.dsl.typecheck import slot_shapes
 from tests.support import reference
 from tests.support.engines import TENSORS, problem, run_interpreted, run_traced
 from tests.support.programs import program_using, rule

@@ -6,9 +6,9 @@ import textwrap
 
 import pytest
 
-from optevo.dsl.fingerprint import fingerprint
+from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.library import BUILT_IN, built_in, load_program
-from optevo.dsl.parser import parse
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.printer import source
 from optevo.errors import InputError
 from tests.support.programs import rule

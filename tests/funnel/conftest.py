@@ -1,8 +1,8 @@
 import pytest
 
-from optevo import api
+from optevo.api import runs as api
 from optevo.report.run import Run
-from optevo.runtime import jobs
+from optevo.workers import jobs
 from tests.funnel.made_up import World
 
 

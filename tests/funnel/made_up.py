@@ -3,13 +3,14 @@
 import math
 from random import Random
 
-from optevo.dsl.parser import parse
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.rewrite import SCALE
+from optevo.dsl.tensors import Tensor
 from optevo.proxy_tasks.catalog import TASKS
 from optevo.proxy_tasks.facts import TaskFacts
-from optevo.proxy_tasks.result import Result
-from optevo.proxy_tasks.trial import Trial
-from optevo.runtime.progress import Progress
+from optevo.training.result import Result
+from optevo.training.trial import Trial
+from optevo.workers.progress import Progress
 
 BEST_RATE = 4e-3
 EXAMPLES = 100
@@ -28,11 +29,15 @@ def drive(procedure, train):
 
 
 def rate_of(trial):
-    return trial.program.lr * dict(trial.program.constants).get(SCALE, 1)
+    return trial.contestant.rule.lr * dict(trial.contestant.rule.constants).get(SCALE, 1)
 
 
 def shrink_of(trial):
-    return dict(trial.program.constants).get("weight_decay", 0) * trial.program.lr * trial.steps
+    return (
+        dict(trial.contestant.rule.constants).get("weight_decay", 0)
+        * trial.contestant.rule.lr
+        * trial.steps
+    )
 
 
 def rival(name, speed, until=1e9):
@@ -42,9 +47,9 @@ def rival(name, speed, until=1e9):
 
 
 def loss_of(trial):
-    constants = dict(trial.program.constants)
+    constants = dict(trial.contestant.rule.constants)
     speed = constants.get("speed", 1) if trial.steps <= constants.get("until", 1e9) else 0.5
-    if "b2" in constants and len(trial.program.slots) == 1:  # Lion.
+    if "b2" in constants and len(trial.contestant.rule.slots) == 1:  # Lion.
         speed = 0.7
     off = math.log2(rate_of(trial) / BEST_RATE)
     if off > 6 or not speed:
@@ -83,5 +88,5 @@ class World(Progress):
 
     def describe(self, handle, name, origin):
         task = TASKS[name]
-        sizes = task.steps, task.batch_size, ((25, 40),), EXAMPLES, task.flops
+        sizes = task.steps, task.batch_size, (Tensor.of_shape((25, 40)),), EXAMPLES, task.flops
         return TaskFacts(name, origin, *sizes, self.data, "code", "jax")

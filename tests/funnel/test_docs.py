@@ -8,8 +8,8 @@ from random import Random
 import pytest
 
 from optevo.configs.loading import load_config
-from optevo.runtime.children import Assessment
 from optevo.search.assessment import Assessor
+from optevo.store.children import Assessment
 from tests.funnel.made_up import rival
 from tests.support.commands import ROOT, command
 from tests.support.programs import case

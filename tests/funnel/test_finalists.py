@@ -8,12 +8,13 @@ import pytest
 import optevo
 from optevo.configs.loading import load_config
 from optevo.funnel.finalists import Selection, larger_tasks
-from optevo.proxy_tasks.trial import Purpose
+from optevo.proxy_tasks.named import TaskSet
 from optevo.report.outcome import overfitting_line
-from optevo.runtime import children, store
-from optevo.runtime.children import Child, Totals
-from optevo.runtime.settings import resolve
-from optevo.runtime.tasks import TaskSet
+from optevo.store import children
+from optevo.store import database as store
+from optevo.store.children import Child, Totals
+from optevo.training.trial import Purpose
+from optevo.workers.settings import resolve
 from tests.funnel.made_up import CONFIG, loss_of
 from tests.support.commands import files
 
@@ -57,7 +58,7 @@ def test_a_search_that_goes_on_improving_has_no_parting(world, tmp_path):
 
 def test_noise_is_seldom_taken_for_a_parting(world, tmp_path):
     def noisy(trial):
-        luck = Random(f"{attempt} {trial.seed} {trial.program}").gauss(1, 0.01)
+        luck = Random(f"{attempt} {trial.seed} {trial.contestant.rule}").gauss(1, 0.01)
         return loss_of(replace(trial, seed=0)) * luck
 
     world.loss_of, found = noisy, []

@@ -9,10 +9,10 @@ import optevo
 from optevo.configs.loading import load_config
 from optevo.funnel.own_ladder import on_tasks
 from optevo.funnel.record import FunnelRecord
-from optevo.proxy_tasks.trial import Purpose
+from optevo.proxy_tasks.named import TaskSet
 from optevo.report import tables
 from optevo.report.outcome import funnel_json, verdict_line
-from optevo.runtime.tasks import TaskSet
+from optevo.training.trial import Purpose
 from tests.funnel.made_up import BEST_RATE, CONFIG, loss_of, rate_of, rival, shrink_of
 from tests.support.commands import command, files
 
@@ -61,7 +61,7 @@ def test_every_contestant_gets_the_same_grid(world, tmp_path):
     tuning = [t for t in world.trials if t.seed in Purpose.TUNING.seeds(0, 100)]
 
     def grid(name):
-        own = [t for t in tuning if t.program.name == name]
+        own = [t for t in tuning if t.contestant.rule.name == name]
         return {(t.task, t.seed, t.steps, rate_of(t), shrink_of(t)) for t in own}
 
     assert grid("fast") == grid("faster") < grid("adamw")
@@ -71,7 +71,7 @@ def test_every_contestant_gets_the_same_grid(world, tmp_path):
 @pytest.mark.parametrize("asked", [True, False])
 def test_the_gate_and_the_references_have_their_betas_tuned(world, tmp_path, asked):
     def surface(trial):
-        constants = dict(trial.program.constants)
+        constants = dict(trial.contestant.rule.constants)
         return loss_of(trial) + abs(constants.get("b1", constants.get("beta", 0.8)) - 0.8)
 
     world.loss_of = surface
@@ -85,7 +85,7 @@ def test_the_gate_and_the_references_have_their_betas_tuned(world, tmp_path, ask
 
 def test_one_erratic_task_does_not_choose_the_best(world, tmp_path):
     def surface(trial):
-        is_lucky = (trial.program.name, trial.task) == ("lucky", "lm")
+        is_lucky = (trial.contestant.rule.name, trial.task) == ("lucky", "lm")
         return loss_of(trial) * (0.7 if is_lucky else 1)
 
     world.loss_of = surface
@@ -106,16 +106,17 @@ def test_verdicts_are_on_paired_seeds_that_tuning_never_saw(world, tmp_path):
             [showing] = standing.showings
             trials = showing.trials(standing.name, rung.seeds)
             assert showing.losses == list(map(loss_of, trials))
-            assert len({t.program for t in world.trials if t in trials}) == 1
+            assert len({t.contestant.rule for t in world.trials if t in trials}) == 1
 
 
 def test_adamw_is_tuned_again_at_each_length_that_measures_a_speed_up(world, tmp_path):
     def surface(trial):
         """Longer runs want a lower rate and more decay."""
         longer = trial.steps / 300
-        moved = trial.program.with_constants(
-            lr=trial.program.lr * longer,
-            weight_decay=dict(trial.program.constants)["weight_decay"] / longer ** math.log2(6),
+        moved = trial.contestant.rule.with_constants(
+            lr=trial.contestant.rule.lr * longer,
+            weight_decay=dict(trial.contestant.rule.constants)["weight_decay"]
+            / longer ** math.log2(6),
         )
         return loss_of(replace(trial, program=moved))
 
@@ -178,7 +179,7 @@ def test_a_top_rung_may_carry_settings_up_on_one_seed_and_says_so(world, tmp_pat
     record = funnel(world, tmp_path, [FAST], up_to=10, overrides=top).funnel
     assert {t.seed for t in world.trials if t.task == "mlp-10x"} == set(record.rungs[1].seeds)
     low, high = (rung.standing("fast").showings[0].setting for rung in record.rungs)
-    assert (high.scale, high.shrink) == (pytest.approx(low.scale), low.shrink)
+    assert (high.scale, high.decay) == (pytest.approx(low.scale), low.decay)
     note = tables.rung_table(record.rungs[1]).note
     assert "carried up from the rung below; one seed" in note
     assert "up to 1x, and is undecided at 10x on one seed" in verdict_line(record)
@@ -195,7 +196,7 @@ def test_another_funnel_never_loses_a_record(world, tmp_path):
 
     world.events.clear()
     optevo.run_funnel([run, SLOW], **world.where)
-    assert {each.program.name for each in world.trials} <= {"slow"}
+    assert {each.contestant.rule.name for each in world.trials} <= {"slow"}
     assert any("earlier one" in str(each) for each in world.events)
     second = run.funnel
     optevo.run_funnel(run, seed=1, **world.where)
@@ -241,7 +242,7 @@ def test_a_program_that_always_diverges_is_worse_and_spoils_no_table(world, tmp_
 
 
 def test_nothing_is_better_where_adamw_cannot_be_trained(world, tmp_path):
-    world.loss_of = lambda trial: math.inf if trial.program.name == "adamw" else 1.0
+    world.loss_of = lambda trial: math.inf if trial.contestant.rule.name == "adamw" else 1.0
     record = funnel(world, tmp_path, [FAST], up_to=1).funnel
     assert verdict_line(record).endswith("fast, is undecided at 1x: gain +0.00%.")
 

@@ -46,7 +46,7 @@ def test_one_rung_one_program_or_only_the_verdicts(world, run):
         return world.trials
 
     assert {each.task for each in replayed(rung=10)} == {"mlp-10x"}
-    assert {each.program.name for each in replayed(program="fast")} == {"fast"}
+    assert {each.contestant.rule.name for each in replayed(program="fast")} == {"fast"}
     assert len(replayed(rung=1, program="lion", verdicts_only=True)) == 4
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 import optevo
-from optevo import api
-from optevo.dsl.parser import parse
+from optevo.api import runs as api
+from optevo.dsl.parsing.parser import parse
 from tests.support.programs import case
 
 DISGUISED = """

@@ -9,13 +9,13 @@ import pytest
 import optevo
 from optevo.dsl.algebra.exact import simplify_exact
 from optevo.dsl.algebra.numeric import updates
-from optevo.dsl.algebra.probes import realistic_probe
 from optevo.dsl.algebra.same import same
-from optevo.dsl.parser import parse
-from optevo.funnel import simplification
-from optevo.funnel.ablations import ablations
-from optevo.proxy_tasks.result import Result
-from optevo.proxy_tasks.trial import Trial
+from optevo.dsl.algebra.scenarios import realistic_scenario
+from optevo.dsl.parsing.parser import parse
+from optevo.studies import simplification
+from optevo.studies.cuts import cuts
+from optevo.training.result import Result
+from optevo.training.trial import Trial
 from tests.funnel.made_up import drive, loss_of
 from tests.funnel.padding import padded
 from tests.support.commands import command
@@ -65,7 +65,9 @@ def test_a_built_in_is_left_as_it_is_without_training(world):
 
 
 def test_what_training_needs_is_kept_and_the_try_is_shown(world):
-    world.loss_of = lambda trial: loss_of(trial) * (1 if "tanh" in ops(trial.program) else 1.02)
+    world.loss_of = lambda trial: (
+        loss_of(trial) * (1 if "tanh" in ops(trial.contestant.rule) else 1.02)
+    )
     found = optevo.simplify(rule("sin(tanh(g)) * lr", "lr"), tasks="mlp", **world.where)
     assert ops(parse(found.source)) == {"tanh", "multiply"}
     assert {each.description for each in found.steps if not each.kept} >= {"drop tanh"}
@@ -74,7 +76,7 @@ def test_what_training_needs_is_kept_and_the_try_is_shown(world):
 def test_a_cut_that_harms_only_a_guard_is_not_made():
     def needs_tanh(trial):
         return loss_of(trial) * (
-            1.5 if trial.task == "sparse-guard" and "tanh" not in ops(trial.program) else 1
+            1.5 if trial.task == "sparse-guard" and "tanh" not in ops(trial.contestant.rule) else 1
         )
 
     lab = SimpleNamespace(trials=lambda p, tasks, seeds: [Trial(p, *tasks, s, 9) for s in seeds])
@@ -93,7 +95,7 @@ def test_a_program_that_diverges_is_only_rewritten(world):
 
 def test_the_tries_are_bounded_and_that_is_said(world, monkeypatch):
     monkeypatch.setattr(simplification, "_MAX_STEPS", 4)
-    world.loss_of = lambda trial: loss_of(trial) / len(trial.program.statements)
+    world.loss_of = lambda trial: loss_of(trial) / len(trial.contestant.rule.statements)
     found = optevo.simplify(rule("sin(tanh(sinh(tan(g)))) * lr", "lr"), tasks="mlp", **world.where)
     assert [each.kept for each in found.steps] == [True, True, False, False, True, True]
     assert "used up" in found.steps[-2].description
@@ -101,11 +103,11 @@ def test_the_tries_are_bounded_and_that_is_said(world, monkeypatch):
 
 def test_a_cut_that_changes_the_size_of_updates_is_judged_at_its_own_rate(world):
     def size(program):
-        return float(np.abs(updates(program, realistic_probe())).mean())
+        return float(np.abs(updates(program, realistic_scenario())).mean())
 
     def surface(trial):
         """A dead network beyond 10 times the best size, whose loss shows no way back."""
-        return 1 + 0.1 * min(math.log10(size(trial.program) / size(given)) ** 2, 1)
+        return 1 + 0.1 * min(math.log10(size(trial.contestant.rule) / size(given)) ** 2, 1)
 
     given, world.loss_of = rule("sign(g) * exp(-2 * global_norm(w)) * lr", "lr"), surface
     found = parse(optevo.simplify(given, tasks="mlp", **world.where).source)
@@ -114,20 +116,22 @@ def test_a_cut_that_changes_the_size_of_updates_is_judged_at_its_own_rate(world)
 
 
 def test_constants_are_rounded_where_that_costs_little(world):
-    world.loss_of = lambda trial: loss_of(trial) * (1 if "0.8731" in str(trial.program) else 1.001)
+    world.loss_of = lambda trial: (
+        loss_of(trial) * (1 if "0.8731" in str(trial.contestant.rule) else 1.001)
+    )
     found = optevo.simplify(rule("m = interp(g, m, 0.8731); m * lr, m", "m, lr"), **world.where)
     assert dict(parse(found.source).constants) == {"b1": 0.9}
 
 
 def test_no_cut_takes_decay_a_slow_average_or_more_memory():
     raw = simplify_exact(case("raw-discovery"), 20)
-    for each in ablations(raw, raw):
+    for each in cuts(raw, raw):
         assert (len(each.program.slots), each.program.reads("w")) == (1, True)
     rows = rule(
         "v = interp(row_mean(g * g), v, 0.9); m = interp(g, m, 0.9); sign(m) + tanh(v), m, v",
         "m, v",
     )
-    assert "drop row_mean" not in {each.description for each in ablations(rows, rows)}
+    assert "drop row_mean" not in {each.description for each in cuts(rows, rows)}
 
 
 @pytest.mark.parametrize(
@@ -151,15 +155,15 @@ def test_no_cut_changes_what_the_rate_or_a_small_decay_does(term, name, default)
         return np.concatenate(tx.update(gradient, tx.init(weights), weights)[0], axis=None)
 
     program = rule(f"(sign(tanh(g)) + {term}) * lr", f"lr=0.01, *, {name}={default}")
-    cuts = list(ablations(program, program))
-    assert "drop tanh" in {each.description for each in cuts}
-    for each in cuts:
+    found = list(cuts(program, program))
+    assert "drop tanh" in {each.description for each in found}
+    for each in found:
         np.testing.assert_allclose(update(each.program), update(program), 1e-5)
 
 
 def test_an_epsilon_is_tried_after_what_does_nothing():
     program = simplify_exact(padded(optevo.load("rmsprop"), 1), 20)
-    order = [each.description for each in ablations(program, program)]
+    order = [each.description for each in cuts(program, program)]
     assert order.index("drop + 1e-08") > 2
 
 

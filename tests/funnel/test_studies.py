@@ -8,10 +8,10 @@ import pytest
 
 import optevo
 from optevo.dsl.library import BUILT_IN
-from optevo.funnel.comparison import Comparison, memory_limit
-from optevo.funnel.sweeps import SweepRecord
 from optevo.report.outcome import recommendation_line
 from optevo.report.tables import sweep_tables
+from optevo.studies.comparison import Comparison, memory_limit
+from optevo.studies.sweeps import SweepRecord
 from tests.funnel.made_up import BEST_RATE, EXAMPLES, loss_of, rate_of, rival
 from tests.support.commands import command
 

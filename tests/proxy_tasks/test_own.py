@@ -13,9 +13,9 @@ import optevo
 from optevo.errors import InputError
 from optevo.proxy_tasks.flops import training_flops
 from optevo.proxy_tasks.identity import code_digest, data_digest
-from optevo.proxy_tasks.training import trainer
-from optevo.runtime.tasks import load_task, pickled
+from optevo.proxy_tasks.named import load_task, pickled
 from tests.support.commands import ROOT, command
+from tests.support.engines import train_on
 from tests.support.tasks import init, loss, tiny
 
 MANUAL = (ROOT / "docs/own-tasks.md").read_text()
@@ -148,7 +148,7 @@ def test_any_change_in_what_a_task_computes_changes_its_digest(fields):
 
 def trained(task, lr):
     """Traced, since one program compiles sooner than the interpreter."""
-    return trainer(task).train(optevo.load("adamw").with_constants(lr=lr), seed=0, traced=True)
+    return train_on(task, optevo.load("adamw").with_constants(lr=lr), seed=0, traced=True)
 
 
 def test_the_jax_example_learns_and_has_a_version_ten_times_larger():

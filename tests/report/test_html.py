@@ -16,7 +16,7 @@ from optevo.report.html import drawing, funnel_charts, search_charts, snapshot
 from optevo.report.html.snapshot import Snapshot
 from optevo.report.outcome import verdict_line
 from optevo.report.run import Run
-from optevo.runtime import store
+from optevo.store import database as store
 from tests.support import runs
 from tests.support.programs import random_programs, rule
 

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from optevo.cli import app
 from optevo.errors import InputError
 from optevo.report import listing
-from optevo.runtime import store
+from optevo.store import database as store
 from tests.support import runs
 
 

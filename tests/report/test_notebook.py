@@ -5,9 +5,9 @@ import pytest
 from optevo.dsl.library import built_in
 from optevo.errors import InputError
 from optevo.funnel.replay import Agreement, Replay
-from optevo.funnel.simplification import Simplification, Step
-from optevo.proxy_tasks.result import Result
 from optevo.report.notebook import show
+from optevo.studies.simplification import Simplification, Step
+from optevo.training.result import Result
 from tests.support import runs
 
 LION = built_in("lion")

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from optevo.configs.loading import load_config
-from optevo.proxy_tasks.result import Result
 from optevo.search import assessment
 from optevo.search.assessment import Assessor, best_rate
 from optevo.search.baseline import Stage
 from optevo.search.genome import framed
+from optevo.training.result import Result
 from tests.support.programs import rule
 
 PROXIES, GUARD = ("small", "large"), "guard"

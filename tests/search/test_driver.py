@@ -8,16 +8,17 @@ from types import SimpleNamespace
 import pytest
 
 from optevo.configs.loading import load_config
-from optevo.dsl.fingerprint import fingerprint
+from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.library import built_in
 from optevo.errors import InputError
-from optevo.proxy_tasks.tuning import rounded
-from optevo.runtime import children, store
-from optevo.runtime.children import Assessment
-from optevo.runtime.pool import Lost
 from optevo.search import driver
 from optevo.search.baseline import Groundwork
 from optevo.search.genome import from_tuned
+from optevo.store import children
+from optevo.store import database as store
+from optevo.store.children import Assessment
+from optevo.training.setting import rounded
+from optevo.workers.pool import Lost
 
 PROGRAMS = 120
 SMALL = {"lookahead": 6, "population": 8, "round_length": 50, "independent_rounds": 2}

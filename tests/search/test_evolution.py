@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 from optevo.configs.loading import load_config
-from optevo.dsl.parser import parse
-from optevo.runtime.children import Assessment
+from optevo.dsl.parsing.parser import parse
 from optevo.search.evolution import Evolution, Member
 from optevo.search.space import Space
+from optevo.store.children import Assessment
 
 START = parse("def train(w, g, lr): return g * 0.5")
 

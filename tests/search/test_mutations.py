@@ -9,17 +9,18 @@ from statistics import fmean, stdev
 import pytest
 
 from optevo.configs.loading import load_config
-from optevo.dsl.fingerprint import fingerprint
+from optevo.dsl.analysis.fingerprint import fingerprint
+from optevo.dsl.analysis.measures import state_size
+from optevo.dsl.analysis.typecheck import slot_shapes
 from optevo.dsl.library import built_in
-from optevo.dsl.measures import state_size
-from optevo.dsl.parser import parse
-from optevo.dsl.typecheck import slot_shapes
+from optevo.dsl.parsing.parser import parse
+from optevo.dsl.tensors import Tensor
 from optevo.search import live_mutations
 from optevo.search.genome import core_of, decay_of, from_tuned, with_rate
 from optevo.search.mutator import MUTATIONS, OF_THE_FRAME, mutate
 from optevo.search.space import Space
 
-TENSORS = ((12, 8), (8,), (8, 3))
+TENSORS = [Tensor.of_shape(shape) for shape in ((12, 8), (8,), (8, 3))]
 PAPER = load_config("paper")
 PAPER_ADAMW = parse(PAPER.programs["paper-adamw"])
 PAPER_SPACE = Space.of(PAPER.search, TENSORS, [PAPER_ADAMW])

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from optevo.cli import main
-from optevo.runtime import store
-from optevo.runtime.environment import environment
+from optevo.store import database as store
+from optevo.workers.environment import environment
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-P", "-m", "optevo"]

@@ -6,9 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from optevo.dsl import traced
-from optevo.dsl.encoder import encode
-from optevo.dsl.interpreter import Interpreter
+from optevo.dsl.engines import traced
+from optevo.dsl.engines.encoder import encode
+from optevo.dsl.engines.interpreter import Interpreter
+from optevo.training.backend import backend_of
+from optevo.training.contestant import ProgramContestant
+from optevo.training.trial import Trial
 from tests.support.reference import flat
 
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
@@ -25,6 +28,11 @@ def problem(seed, scales=(1.0, 0.3, 1.0), shapes=TENSORS):
     """Weights, and one gradient for each of `scales`."""
     rng = np.random.default_rng(seed)
     return tensors(rng, 0.5, shapes), [tensors(rng, scale, shapes) for scale in scales]
+
+
+def train_on(task, program, seed=0, *, steps=None, traced=None, **more):
+    trial = Trial(ProgramContestant(program), task.name, seed, steps or task.steps, **more)
+    return backend_of(task).train(trial, traced)
 
 
 def run_traced(program, weights, gradients):

@@ -4,11 +4,11 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
+from optevo.dsl.analysis.typecheck import ShapeError, slot_shapes
 from optevo.dsl.library import BUILT_IN, built_in, load_program
 from optevo.dsl.ops import OP_SETS, OPS
-from optevo.dsl.parser import parse
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.program import Program, Statement
-from optevo.dsl.typecheck import ShapeError, slot_shapes
 
 CASES = Path(__file__).parents[1] / "cases"
 

@@ -6,20 +6,21 @@ from functools import cache
 from itertools import islice, product
 
 from optevo.configs.loading import load_config
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.library import built_in
-from optevo.dsl.prune import prune
-from optevo.funnel.comparison import Comparison
 from optevo.funnel.finalists import Selection, Transfer
 from optevo.funnel.record import Contestant, FunnelRecord, RungRecord, Showing, Standing
-from optevo.funnel.simplification import Simplification, Step
-from optevo.funnel.speedup import SpeedUp
-from optevo.funnel.sweeps import Point, SweepRecord
-from optevo.funnel.verdicts import Effect, effect
-from optevo.proxy_tasks.result import Result
-from optevo.proxy_tasks.tuning import Setting
 from optevo.report.run import Run
-from optevo.runtime import children, store
-from optevo.runtime.children import Assessment, Child
+from optevo.store import children
+from optevo.store import database as store
+from optevo.store.children import Assessment, Child
+from optevo.studies.comparison import Comparison
+from optevo.studies.simplification import Simplification, Step
+from optevo.studies.sweeps import Point, SweepRecord
+from optevo.training.gain import Effect, effect
+from optevo.training.result import Result
+from optevo.training.setting import Setting
+from optevo.training.speedup import SpeedUp
 from tests.support.programs import random_programs
 
 HOSTILE = "</svg></script><img src=x onerror=\"document.title='run'\">&amp;$\\frac$ 名"

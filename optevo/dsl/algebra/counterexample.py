@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from optevo.dsl.algebra.noise import noisy_runs
-from optevo.dsl.algebra.numeric import Array, Probe, split, updates
-from optevo.dsl.algebra.probes import long_probe, short_probes
+from optevo.dsl.algebra.numeric import Array, Scenario, split, updates
+from optevo.dsl.algebra.scenarios import long_scenario, short_scenarios
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.program import STEP, Program
-from optevo.dsl.prune import prune
 from optevo.dsl.rewrite import inline_constants
 
 _MARGIN = 8
@@ -20,15 +20,15 @@ _MARGIN = 8
 
 @dataclass(frozen=True, eq=False)
 class Counterexample:
-    """At the last step of `probe`, the updates of weight number `element` are `results`."""
+    """At the last step of `scenario`, the updates of weight number `element` are `results`."""
 
-    probe: Probe
+    scenario: Scenario
     element: int
     results: tuple[float, float]
 
     @property
     def step(self) -> int:
-        return self.probe.first_step + len(self.probe.schedule) - 1
+        return self.scenario.first_step + len(self.scenario.schedule) - 1
 
     def as_json(self) -> dict[str, Any]:
         return {"steps": self._steps(), "element": self.element, "updates": list(self.results)}
@@ -39,21 +39,21 @@ class Counterexample:
         for given, run in groupby(self._steps(), key=_described):
             first, *rest = (each["step"] for each in run)
             lines.append(f"steps {first}-{rest[-1]}: {given}" if rest else f"step {first}: {given}")
-        which = f" of weight {self.element}" * (self.probe.weights.shape[1] > 1)
+        which = f" of weight {self.element}" * (self.scenario.weights.shape[1] > 1)
         a, b = self.results
         return [*lines, f"at step {self.step} the update{which} is {a:.8g} against {b:.8g}"]
 
     def _steps(self) -> list[dict[str, Any]]:
-        probe = self.probe
+        scenario = self.scenario
         return [
             {
-                "step": probe.first_step + index,
+                "step": scenario.first_step + index,
                 "schedule": float(schedule),
-                "weights": [each.tolist() for each in split(w, probe.tensors)],
-                "gradients": [each.tolist() for each in split(g, probe.tensors)],
+                "weights": [each.tolist() for each in split(w, scenario.tensors)],
+                "gradients": [each.tolist() for each in split(g, scenario.tensors)],
             }
             for index, (w, g, schedule) in enumerate(
-                zip(probe.weights, probe.gradients, probe.schedule, strict=True)
+                zip(scenario.weights, scenario.gradients, scenario.schedule, strict=True)
             )
         ]
 
@@ -63,29 +63,29 @@ def find_counterexample(
 ) -> Counterexample | None:
     """One on a single weight where that is enough. `tolerance` is a relative difference."""
     pair = [inline_constants(prune(program)) for program in (a, b)]
-    probes = short_probes()
+    scenarios = short_scenarios()
     if any(program.slots for program in pair):
-        probes += (long_probe(),) * long
+        scenarios += (long_scenario(),) * long
     elif any(program.reads(STEP) for program in pair):
         # Without slots a step does not depend on those before it, so any can come first.
-        probes += tuple(replace(p, first_step=10**n) for n in range(2, 7) for p in probes[:2])
-    for probe in probes:
-        if found := _on(probe, pair, tolerance):
+        scenarios += tuple(replace(p, first_step=10**n) for n in range(2, 7) for p in scenarios[:2])
+    for scenario in scenarios:
+        if found := _on(scenario, pair, tolerance):
             return _on(_alone(found), pair, tolerance) or found
     return None
 
 
-def _on(probe: Probe, pair: Sequence[Program], tolerance: float) -> Counterexample | None:
+def _on(scenario: Scenario, pair: Sequence[Program], tolerance: float) -> Counterexample | None:
     # A run ends where it overflows or underflows, since neither counts as a difference.
     with np.errstate(over="raise", under="raise", divide="ignore", invalid="ignore"):
-        runs = [[updates(program, probe)] for program in pair]
+        runs = [[updates(program, scenario)] for program in pair]
         if not _differing(runs, tolerance).any():
             return None
         for program, results in zip(pair, runs, strict=True):
-            results += noisy_runs(program, probe)
+            results += noisy_runs(program, scenario)
     for step, element in np.argwhere(_differing(runs, tolerance))[:1]:
         first, second = (float(results[0][step, element]) for results in runs)
-        return Counterexample(probe.part(step + 1), int(element), (first, second))
+        return Counterexample(scenario.part(step + 1), int(element), (first, second))
     return None
 
 
@@ -100,10 +100,13 @@ def _differing(runs: Sequence[Sequence[Array]], tolerance: float) -> Any:
     return apart | (abs(finite[0] - finite[1]) == len(a))
 
 
-def _alone(found: Counterexample) -> Probe:
-    probe, one = found.probe, [found.element]
+def _alone(found: Counterexample) -> Scenario:
+    scenario, one = found.scenario, [found.element]
     return replace(
-        probe, tensors=((1,),), weights=probe.weights[:, one], gradients=probe.gradients[:, one]
+        scenario,
+        tensors=((1,),),
+        weights=scenario.weights[:, one],
+        gradients=scenario.gradients[:, one],
     )
 
 

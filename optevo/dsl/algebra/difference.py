@@ -7,8 +7,8 @@ from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
 from optevo.dsl.algebra.graph import Graph, variable
+from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.execute import single
-from optevo.dsl.fingerprint import fingerprint
 from optevo.dsl.printer import source
 from optevo.dsl.program import LR, Program, temporaries
 from optevo.dsl.shapes import Shape

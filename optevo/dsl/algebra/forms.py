@@ -1,7 +1,7 @@
 """Values as SymPy polynomials whose coefficients are known to within some slack.
 
 Every unknown `x` is a sign times a size. The size is a positive symbol, and the sign is -1, 0 or 1
-and its own reciprocal. SymPy's own arithmetic then obeys the language's guards: `x / abs(x)` is
+and its own reciprocal. SymPy's own arithmetic then obeys the protected ops: `x / abs(x)` is
 the sign, and `x / x` is the sign's square and not 1.
 """
 

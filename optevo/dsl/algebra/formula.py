@@ -10,7 +10,7 @@ import numpy as np
 from optevo.dsl.algebra.graph import RATE, Graph, Node, node, number, values_of
 from optevo.dsl.algebra.notation import LATEX, TEXT, Notation
 from optevo.dsl.algebra.numeric import updates
-from optevo.dsl.algebra.probes import varied_probe
+from optevo.dsl.algebra.scenarios import varied_scenario
 from optevo.dsl.ops import OPS
 from optevo.dsl.program import LR, STEP, TEMPORARY, Program
 
@@ -42,7 +42,7 @@ class _Formula:
         self._write = notation
         self._symbols: dict[Node, str] = {}
         self._taken = {"t", "e"}
-        self._probed = 0
+        self._scenariod = 0
 
     def lines(self) -> Iterator[str]:
         graph, write = self._graph, self._write
@@ -188,11 +188,11 @@ class _Formula:
 
     def _is_seen_negative(self, value: Node) -> bool:
         """Roots and logarithms take absolute values, but bars around `v` would only be noise."""
-        self._probed += 1
-        if self._probed > _MAX_PROBED:
+        self._scenariod += 1
+        if self._scenariod > _MAX_PROBED:
             return True
         with np.errstate(all="ignore"):
-            rows = updates(replace(self._graph, update=value).program(), varied_probe())
+            rows = updates(replace(self._graph, update=value).program(), varied_scenario())
         return bool((rows < 0).any())
 
 

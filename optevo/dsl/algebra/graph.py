@@ -6,13 +6,13 @@ from fractions import Fraction
 from functools import cache, cached_property
 from weakref import WeakValueDictionary
 
+from optevo.dsl.analysis.prune import prune
+from optevo.dsl.analysis.typecheck import result_shape, slot_shapes
 from optevo.dsl.execute import call, single
 from optevo.dsl.ops import OPS, Op
 from optevo.dsl.program import LR, Operand, Program, Statement, temporaries
-from optevo.dsl.prune import prune
 from optevo.dsl.rewrite import tidy
 from optevo.dsl.shapes import Shape
-from optevo.dsl.typecheck import result_shape, slot_shapes
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from optevo.dsl.algebra.numeric import Array, Probe, updates
-from optevo.dsl.algebra.probes import realistic_probe
+from optevo.dsl.algebra.numeric import Array, Scenario, updates
+from optevo.dsl.algebra.scenarios import realistic_scenario
 from optevo.dsl.execute import single
 from optevo.dsl.ops import Op
 from optevo.dsl.program import Operand, Program
@@ -17,21 +17,21 @@ _NOISE = 2.0**-22
 _EXACT_OPS = ("abs", "sign", "maximum", "minimum", "is_matrix", "rows", "columns")
 
 
-def noisy_runs(program: Program, probe: Probe) -> Iterator[Array]:
+def noisy_runs(program: Program, scenario: Scenario) -> Iterator[Array]:
     """Runs as other rounding might have had them: in each op, in each number, and in each sum."""
     rng = np.random.default_rng(0)
     for directions in ([-1], [1], [-1, 1]):
         nudged = _nudged(program, partial(rng.choice, directions))
-        yield updates(nudged, probe, partial(_jitter, rng))
-    yield updates(program, probe, _cancel)
+        yield updates(nudged, scenario, partial(_jitter, rng))
+    yield updates(program, scenario, _cancel)
 
 
 @np.errstate(all="ignore")
 def rounding_error(program: Program) -> float:
     """The typical relative error of the updates, in roundings of one op, and at least 1."""
-    probe = realistic_probe().part(4)
-    exact = updates(program, probe)
-    noisy = updates(program, probe, partial(_jitter, np.random.default_rng(0)))
+    scenario = realistic_scenario().part(4)
+    exact = updates(program, scenario)
+    noisy = updates(program, scenario, partial(_jitter, np.random.default_rng(0)))
     errors = abs(noisy / exact - 1) if exact.shape == noisy.shape else np.zeros(0)
     errors = errors[np.isfinite(errors)]
     return max(1.0, float(np.median(errors)) / _NOISE) if errors.size else 1.0

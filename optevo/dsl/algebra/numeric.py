@@ -21,7 +21,7 @@ Adjust = Callable[[Op, Sequence[Any], Any], Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
+class Scenario:
     """What a program is given, one row for each step. Its updates do not change the weights.
 
     Attributes:
@@ -35,20 +35,20 @@ class Probe:
     schedule: Array
     first_step: int = 1
 
-    def part(self, steps: int) -> "Probe":
+    def part(self, steps: int) -> "Scenario":
         rows = self.weights[:steps], self.gradients[:steps], self.schedule[:steps]
-        return Probe(self.tensors, *rows, self.first_step)
+        return Scenario(self.tensors, *rows, self.first_step)
 
 
-def updates(program: Program, probe: Probe, adjust: Adjust | None = None) -> Array:
+def updates(program: Program, scenario: Scenario, adjust: Adjust | None = None) -> Array:
     """One row for each step, up to any at which NumPy raises an error."""
-    apply = partial(_apply, probe.tensors, adjust)
+    apply = partial(_apply, scenario.tensors, adjust)
     slots: list[Any] = [np.float64(0)] * len(program.slots)
-    rows, done = np.empty_like(probe.gradients), 0
+    rows, done = np.empty_like(scenario.gradients), 0
     with suppress(FloatingPointError, np.linalg.LinAlgError):
-        for w, g, lr in zip(probe.weights, probe.gradients, probe.schedule, strict=True):
+        for w, g, lr in zip(scenario.weights, scenario.gradients, scenario.schedule, strict=True):
             inputs = {program.weights: w, program.gradient: g, LR: lr * single(program.lr)}
-            inputs[STEP] = np.float64(probe.first_step + done)
+            inputs[STEP] = np.float64(scenario.first_step + done)
             inputs.update(zip(program.slots, map(np.float64, slots), strict=True))
             rows[done], *slots = execute(program, inputs, apply)
             done += 1

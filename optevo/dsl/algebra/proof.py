@@ -13,8 +13,8 @@ from optevo.dsl.algebra.counterexample import find_counterexample
 from optevo.dsl.algebra.evaluation import Algebra
 from optevo.dsl.algebra.forms import Form, constant, times
 from optevo.dsl.algebra.graph import RATE, Graph, Node, variable
+from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.execute import single
-from optevo.dsl.fingerprint import fingerprint
 from optevo.dsl.program import STEP, Program
 from optevo.dsl.shapes import Shape
 

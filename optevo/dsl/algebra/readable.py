@@ -1,7 +1,7 @@
 """A program as it is shown to a person."""
 
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.program import TEMPORARY, Program
-from optevo.dsl.prune import prune
 from optevo.dsl.rewrite import tidy
 
 

@@ -12,14 +12,14 @@ from optevo.dsl.algebra.counterexample import find_counterexample
 from optevo.dsl.algebra.exact import simplify_exact
 from optevo.dsl.algebra.naming import with_names
 from optevo.dsl.algebra.numeric import Array, updates
-from optevo.dsl.algebra.probes import realistic_probe
 from optevo.dsl.algebra.proof import proved
+from optevo.dsl.algebra.scenarios import realistic_scenario
+from optevo.dsl.analysis.fingerprint import fingerprint
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.execute import single
-from optevo.dsl.fingerprint import fingerprint
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OPS
 from optevo.dsl.program import FLOAT32_MAX, LR, STEP, WEIGHT_DECAY, Program
-from optevo.dsl.prune import prune
 from optevo.dsl.rewrite import inline_constants, with_weight_decay
 
 _ROUNDING = 1e-4
@@ -118,10 +118,10 @@ def _is_same(program: Program, fit: _Fit) -> bool:
 
 
 def _behaviour(program: Program) -> Array | None:
-    probe = realistic_probe()
+    scenario = realistic_scenario()
     with np.errstate(all="ignore"):
-        rows = updates(program, probe)
-        usable = len(rows) == len(probe.schedule) and np.isfinite(np.sum(rows * rows))
+        rows = updates(program, scenario)
+        usable = len(rows) == len(scenario.schedule) and np.isfinite(np.sum(rows * rows))
     return rows.ravel() if usable else None
 
 
@@ -161,7 +161,7 @@ def _scaled(program: Program, target: Array) -> _Fit:
     direction = _behaviour(program)
     if direction is None:
         return _Fit(program, 1.0)
-    weights = realistic_probe().weights.ravel() * program.lr
+    weights = realistic_scenario().weights.ravel() * program.lr
     basis = np.stack([direction, weights * free_decay], 1)
     scale, decay = map(float, np.linalg.lstsq(basis, target)[0])
     if not 1 / FLOAT32_MAX < scale * program.lr < FLOAT32_MAX or abs(decay / scale) > 1e9:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from optevo.dsl.algebra.counterexample import Counterexample, find_counterexample
-from optevo.dsl.fingerprint import fingerprint
+from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.program import Program
 
 Verdict = Literal["equivalent", "different", "undecided"]

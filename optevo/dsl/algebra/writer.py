@@ -33,7 +33,7 @@ class Writer:
     """Works on expressions whose operands are the `leaves`, which it does not look into.
 
     A form is first made a plain polynomial, in which a root, a sign or a reciprocal is one more
-    symbol. No rearrangement of that can then undo a guard.
+    symbol. No rearrangement of that can then undo a protected op.
     """
 
     def __init__(self, leaves: Mapping[Node, Known], slots: Sequence[Node] = ()) -> None:

@@ -51,7 +51,7 @@ class OptaxTranslator(Translator):
                 Expression(shape=Shape.TREE, unbounded=False) as x,
                 Expression(shape=Shape.SCALAR, number=False) as y,
             ] if op.name == "divide":
-                # The guard then runs once, and not for each weight.
+                # The check for zero then runs once, and not for each weight.
                 return self.call("multiply", x, self.call("divide", 1.0, y))
         if all(map(is_number, operands)):  # Python's own / and ** could raise.
             first, *rest = operands

@@ -121,7 +121,7 @@ class TorchTranslator(Translator):
         return tensor
 
     def _quotient(self, x: Value, y: Value) -> Value | None:
-        """A division whose guard is cheaper than a comparison. It needs a finite `x`."""
+        """A division whose check for zero is cheaper than a comparison. It needs a finite `x`."""
         if (
             not isinstance(x, Expression)
             or x.number

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from optevo.dsl.analysis.typecheck import result_shape, slot_shapes
 from optevo.dsl.execute import call, single
 from optevo.dsl.export.expression import Binding, Expression, Value, is_number, shape_of
 from optevo.dsl.export.helpers import Helpers
@@ -12,7 +13,6 @@ from optevo.dsl.ops import OPS, Fact, Op, Scope
 from optevo.dsl.printer import uses_of
 from optevo.dsl.program import LR, STEP, TEMPORARY, WEIGHT_DECAY, Operand, Program
 from optevo.dsl.shapes import Shape
-from optevo.dsl.typecheck import result_shape, slot_shapes
 
 _OPERATORS = {
     "+": ("{0:sum} + {1:product}", Binding.SUM),
@@ -95,7 +95,7 @@ class Translator(ABC):
         return self.call("add", update, self.call("multiply", self.weights, rate))
 
     def operator(self, op: Op, operands: Sequence[Value]) -> Expression | None:
-        """The op as one of Python's operators, if that can neither raise nor lose a guard."""
+        """The op as one of Python's operators, if that can neither raise nor lose protection."""
         meaning: tuple[Any, ...] = (op.name, *operands)
         match meaning:
             case "multiply", -1.0, Expression() as x:

@@ -20,7 +20,7 @@ from matplotlib.ticker import MaxNLocator
 from optevo.dsl.algebra.formula import latex_lines
 from optevo.dsl.program import Program
 from optevo.report.palette import COLOURS
-from optevo.runtime.settings import BASELINE
+from optevo.workers.settings import BASELINE
 
 P = ParamSpec("P")
 

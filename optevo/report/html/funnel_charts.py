@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from optevo.funnel.comparison import Comparison
 from optevo.funnel.record import FunnelRecord, RungRecord, Standing
-from optevo.funnel.sweeps import Point, SweepRecord
-from optevo.funnel.verdicts import Effect
 from optevo.report.html import drawing
 from optevo.report.html.drawing import DASHED, GREY, HALF, INK, THIRD, Pen, chart
+from optevo.studies.comparison import Comparison
+from optevo.studies.sweeps import Point, SweepRecord
+from optevo.training.gain import Effect
 
 Pens = Mapping[str, Pen]
 

@@ -12,11 +12,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from optevo.dsl.algebra.formula import math_lines
 from optevo.dsl.algebra.readable import readable
-from optevo.dsl.parser import parse
+from optevo.dsl.parsing.parser import parse
 from optevo.dsl.printer import source
 from optevo.report import outcome, tables
 from optevo.report.html import drawing, funnel_charts, programs, search_charts
-from optevo.runtime.progress import duration
+from optevo.workers.progress import duration
 
 _NUMBER = re.compile(r"[-+<>~]?\d[\d,.]*(e[-+]\d+)?(x|%.*| ms)?|-|diverged|")
 

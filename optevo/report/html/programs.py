@@ -7,7 +7,7 @@ from optevo.dsl.algebra.difference import Line, difference
 from optevo.report import tables
 from optevo.report.html.snapshot import ANCESTORS, Search, Snapshot
 from optevo.report.tables import Table
-from optevo.runtime.children import Child
+from optevo.store.children import Child
 
 
 class Detail(NamedTuple):

@@ -22,8 +22,8 @@ from optevo.report.html.drawing import (
     chart,
 )
 from optevo.report.html.snapshot import Dot, Search, Span
-from optevo.runtime.children import Totals
-from optevo.runtime.settings import BASELINE
+from optevo.store.children import Totals
+from optevo.workers.settings import BASELINE
 
 _OUTCOMES = {
     "cached": BLUE,

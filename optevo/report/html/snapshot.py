@@ -7,16 +7,16 @@ from typing import NamedTuple, get_args
 
 from optevo.configs.schema import Config
 from optevo.dsl.program import Program
-from optevo.funnel.comparison import Comparison
 from optevo.funnel.finalists import Selection
 from optevo.funnel.record import Contestant, FunnelRecord
-from optevo.funnel.simplification import Simplification
-from optevo.funnel.sweeps import SweepRecord
 from optevo.report.run import Run
-from optevo.runtime import children
-from optevo.runtime.children import Child, Outcome, Totals
-from optevo.runtime.settings import stored_config
-from optevo.runtime.store import Store, reading
+from optevo.store import children
+from optevo.store.children import Child, Outcome, Totals
+from optevo.store.database import Store, reading
+from optevo.studies.comparison import Comparison
+from optevo.studies.simplification import Simplification
+from optevo.studies.sweeps import SweepRecord
+from optevo.workers.settings import stored_config
 
 TOP = 25
 ANCESTORS = 8

@@ -1,0 +1,156 @@
+"""The jobs that answer a question by training: which optimizer, how sensitive, and is it true."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, Unpack
+
+from optevo.api.programs import Folder, ProgramLike, load, several
+from optevo.api.runs import configure
+from optevo.configs.schema import Config
+from optevo.dsl.library import BUILT_IN
+from optevo.dsl.program import Program
+from optevo.errors import InputError, path_of
+from optevo.funnel import replay as replaying
+from optevo.funnel.ladder import field_of
+from optevo.funnel.record import Contestant
+from optevo.proxy_tasks.named import TaskLike, TaskSet
+from optevo.report.run import Run
+from optevo.store import database as store
+from optevo.studies import comparison, simplification
+from optevo.studies.comparison import Comparison
+from optevo.studies.simplification import Simplification
+from optevo.studies.sweeps import SweepRecord, run_sweep
+from optevo.workers.session import Where, new_or_existing, session
+from optevo.workers.settings import resolve
+
+
+def compare(
+    programs: Iterable[ProgramLike] | None = None,
+    task: TaskLike = "mlp",
+    *,
+    max_memory: str | None = None,
+    seeds: int = 5,
+    seed: int | None = None,
+    out: Folder | None = None,
+    **where: Unpack[Where],
+) -> Comparison:
+    """Tune each program equally on `task`, rank them, and recommend one.
+
+    Args:
+        programs: By default every built-in.
+        max_memory: A limit on the optimizer's state, such as `1x` (the weights' size) or `64MB`.
+        seeds: How many fresh seeds each is trained on once it is tuned.
+        out: A run folder to keep the results in, from which a repeated call goes on.
+    """
+    given = several(BUILT_IN if programs is None else programs)
+    entered = _entered(given)
+    limit = None if max_memory is None else comparison.memory_limit(max_memory)
+    tasks = TaskSet()
+    rung = {"tasks": [tasks.add(task)], "seeds": seeds}
+    config = _config(tasks, seed, {"funnel.rungs": {"1": rung}, "funnel.references": []})
+    contestants = field_of(config, entered)
+    names = _sources(contestants, entered)
+    named = [
+        each for spec, each in zip(given, entered, strict=True) if not isinstance(spec, Program)
+    ]
+    with session(config, tasks, new_or_existing(_path(out), config), **where) as lab:
+        result = comparison.compare(
+            lab, config, contestants, names, config.funnel.rungs["1"], limit
+        )
+        loadable = (each.name for each in named if names.get(each.name) == each.source)
+        result = replace(result, loadable=tuple(loadable))
+        lab.store.add_to("comparisons", list[Comparison], result)
+    return result
+
+
+def sweep(
+    kind: Literal["batch", "sensitivity"],
+    programs: Iterable[ProgramLike],
+    task: TaskLike = "mlp",
+    *,
+    batch_sizes: Sequence[int] = (),
+    examples: int | None = None,
+    seed: int | None = None,
+    out: Folder | None = None,
+    **where: Unpack[Where],
+) -> SweepRecord:
+    """Map tuned loss against batch size, or loss against learning rate and weight decay.
+
+    Args:
+        batch_sizes: By default the powers of 4 from 1, and the full batch.
+        examples: Train on this many at each batch size. By default the steps are held instead.
+        out: A run folder to keep the sweep in, whose report then shows it.
+    """
+    tasks = TaskSet()
+    entered = _entered(several(programs))
+    sources = _sources(field_of(_config(tasks, seed, {"funnel.references": []}), entered), entered)
+    plan = {"kind": kind, "task": tasks.add(task), "programs": list(sources)}
+    sizes = {"batch_sizes": list(batch_sizes), "examples": examples}
+    config = _config(tasks, seed, {"sweeps": [plan | sizes], "programs": sources})
+    with session(config, tasks, new_or_existing(_path(out), config), **where) as lab:
+        return run_sweep(lab, config, config.sweeps[0])
+
+
+def simplify(
+    program: ProgramLike,
+    *,
+    tasks: Sequence[TaskLike] | TaskLike = (),
+    seed: int | None = None,
+    **where: Unpack[Where],
+) -> Simplification:
+    """Rewrite a program exactly, then drop what training on `tasks` shows not to matter."""
+    loaded, named = load(program), TaskSet()
+    config = _config(named, seed, {})
+    names = [named.add(task) for task in several(tasks)] or config.search.tasks
+    with session(config, named, store.creating(None), **where) as lab:
+        lab.prepare(names)
+        return lab.run(simplification.simplify(lab, loaded, names, config.seed), "simplify")
+
+
+def replay(
+    run: Folder,
+    *,
+    rung: int | None = None,
+    program: str | None = None,
+    verdicts_only: bool = False,
+    tolerance: float = replaying.TOLERANCE,
+    tasks: Sequence[TaskLike] | TaskLike = (),
+    **where: Unpack[Where],
+) -> replaying.Replay:
+    """Train a run's recorded trials again, and compare. The folder is only read.
+
+    Args:
+        rung: Only this rung, by its scale.
+        program: Only this contestant, by its name.
+        verdicts_only: Leave out the runs that only served tuning and speed-ups.
+        tolerance: The relative difference in a run's loss that still counts as agreement.
+        tasks: Any of your own that the run uses.
+    """
+    if not 0 <= tolerance < 1:
+        raise InputError(f"tolerance must be at least 0 and below 1, not {tolerance}")
+    opened = Run(path_of(run))
+    with store.reading(opened.folder) as record:
+        script = replaying.script(record, rung, program, verdicts_only=verdicts_only)
+    with session(opened.config, TaskSet(several(tasks)), store.creating(None), **where) as lab:
+        return replaying.replay(lab, script, tolerance)
+
+
+def _entered(programs: Sequence[ProgramLike]) -> list[Contestant]:
+    if not programs:
+        raise InputError("name at least one program")
+    return [Contestant.of(load(each)) for each in programs]
+
+
+def _sources(field: Sequence[Contestant], entered: Sequence[Contestant]) -> dict[str, str]:
+    """By their names in the field, which holds the gate whether or not it was entered."""
+    gate_entered = any((e.name, e.source) == (field[0].name, field[0].source) for e in entered)
+    return {each.name: each.source for each in field[0 if gate_entered else 1 :]}
+
+
+def _config(tasks: TaskSet, seed: int | None, overrides: dict[str, object]) -> Config:
+    return resolve(configure("default", overrides, seed=seed), tasks)
+
+
+def _path(folder: Folder | None) -> Path | None:
+    return path_of(folder) if folder else None

@@ -1,0 +1,77 @@
+"""Any program as an optax gradient transformation."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from optevo.dsl.analysis.prune import prune
+from optevo.dsl.analysis.typecheck import slot_shapes
+from optevo.dsl.engines import traced
+from optevo.dsl.program import LR, WEIGHT_DECAY, Program, finite_number
+from optevo.dsl.rewrite import with_weight_decay
+from optevo.errors import InputError
+
+
+class ProgramState(NamedTuple):
+    updates: jax.Array
+    """How many updates have been made."""
+    slots: dict[str, Any]
+    """By name: a scalar, or a tree with the structure of the parameters."""
+
+
+def optimizer(
+    program: Program, learning_rate: optax.ScalarOrSchedule | None = None, **constants: Any
+) -> optax.GradientTransformationExtraArgs:
+    """See `optevo.optimizer`."""
+    if isinstance(constants.get("constants"), dict):  # How inject_hyperparams passes **constants.
+        constants |= constants.pop("constants")
+    if LR in constants:
+        raise InputError("pass the learning rate as learning_rate, not as lr")
+    if WEIGHT_DECAY in constants:
+        program = with_weight_decay(program)
+    # Arrays, such as the tracers of optax.inject_hyperparams, stay inputs of the compiled step.
+    arrays = {name: each for name, each in constants.items() if isinstance(each, jax.Array)}
+    rule = prune(program.with_constants(**constants | dict.fromkeys(arrays, 0.0)))
+    rate = rule.lr if learning_rate is None else learning_rate
+    if not callable(rate) and not isinstance(rate, jax.Array):
+        rate = finite_number(rate, "learning_rate, if it is no optax schedule,")
+
+    def as_trees(structure: Any, slots: list[traced.Value]) -> dict[str, Any]:
+        return {
+            name: structure.unflatten(slot) if isinstance(slot, list) else slot
+            for name, slot in zip(rule.slots, slots, strict=True)
+        }
+
+    def init(params: optax.Params) -> ProgramState:
+        leaves, structure = _flatten(params)
+        slots = traced.initial_slots(rule, leaves)
+        return ProgramState(jnp.zeros((), jnp.int32), as_trees(structure, slots))
+
+    def update(
+        updates: optax.Updates, state: ProgramState, params: optax.Params = None, **_: Any
+    ) -> tuple[optax.Updates, ProgramState]:
+        if params is None and rule.reads(rule.weights):
+            raise InputError(f"{rule.name} reads the weights: call update(grads, state, params)")
+        gradient, structure = _flatten(updates)
+        weights = gradient if params is None else _flatten(params)[0]
+        slots = [
+            structure.flatten_up_to(state.slots[name]) if shape else state.slots[name]
+            for name, shape in zip(rule.slots, shapes, strict=True)
+        ]
+        count = optax.safe_increment(state.updates)
+        lr = rate(state.updates) if callable(rate) else rate
+        change, slots = traced.step(
+            rule, weights, gradient, slots, lr=lr, count=count, constants=arrays
+        )
+        negated = structure.unflatten([-leaf for leaf in change])
+        return negated, ProgramState(count, as_trees(structure, slots))
+
+    shapes = slot_shapes(rule)
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _flatten(tree: Any) -> tuple[list[jax.Array], Any]:
+    leaves, structure = jax.tree.flatten(tree)
+    return [jnp.asarray(leaf) for leaf in leaves], structure

@@ -1,0 +1,1 @@
+"""From the text that a person wrote to a checked program."""

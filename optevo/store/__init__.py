@@ -1,0 +1,1 @@
+"""A run folder: typed records, their tables, and migrations from earlier formats."""

@@ -1,0 +1,1 @@
+"""The jobs that answer one question by training: compare, sweep and simplify."""

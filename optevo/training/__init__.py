@@ -1,0 +1,1 @@
+"""How anything is trained: contestants, trials, the backends, tuning and gain."""

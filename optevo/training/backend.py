@@ -1,0 +1,44 @@
+"""The library that trains a task, behind one small interface. Each loads when it is first used."""
+
+import gc
+import time
+from importlib import import_module
+from typing import Protocol
+
+from optevo.proxy_tasks.facts import TaskFacts
+from optevo.proxy_tasks.task import Task
+from optevo.training.result import Result
+from optevo.training.trial import Trial
+
+_ALWAYS_KEPT, _MOST_KEPT, _IDLE_SECONDS = 3, 32, 120
+
+
+class Backend(Protocol):
+    """Made for one task, as `Trainer(task)` in the module `<task.backend>_backend.trainer`."""
+
+    def describe(self, name: str, origin: str) -> TaskFacts: ...
+
+    def train(self, trial: Trial) -> Result:
+        """Raises `MemoryError` if the machine or its device runs out."""
+
+
+_kept: dict[Task, tuple[Backend, float]] = {}
+"""Each with when it was last asked for, the latest last."""
+
+
+def backend_of(task: Task) -> Backend:
+    """The task's backend, which is kept for as long as it is in use.
+
+    Each holds about 70 MB of compiled code, and a funnel leaves one behind for every lower task.
+    """
+    now = time.monotonic()
+    if task in _kept:
+        backend = _kept.pop(task)[0]
+    else:
+        for age, (old, (_, used)) in enumerate(reversed(list(_kept.items()))):
+            if age >= _MOST_KEPT or (age >= _ALWAYS_KEPT and now - used > _IDLE_SECONDS):
+                del _kept[old]
+        gc.collect()
+        backend = import_module(f"optevo.training.{task.backend}_backend.trainer").Trainer(task)
+    _kept[task] = backend, now
+    return backend

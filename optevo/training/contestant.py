@@ -1,0 +1,73 @@
+"""What can be tuned and trained: the interface, and a program as one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+from optevo.dsl.analysis.measures import state_size
+from optevo.dsl.program import LR, WEIGHT_DECAY, Program
+from optevo.dsl.rewrite import SCALE, scaled, with_weight_decay
+from optevo.dsl.tensors import Tensor
+from optevo.training.setting import Setting, rounded
+
+
+class Contestant(Protocol):
+    """An optimizer with its settings. It is immutable, and can be pickled."""
+
+    @property
+    def name(self) -> str:
+        """What tables call it."""
+
+    @property
+    def identity(self) -> str:
+        """Text that is equal only for contestants that train alike, to the last bit."""
+
+    @property
+    def settings(self) -> Mapping[str, float]:
+        """`lr` and the named constants."""
+
+    @property
+    def rule(self) -> Program | Callable[..., Any]:
+        """A program, which any backend runs, or what makes an optimizer of the backend's library
+        from a learning rate and the named constants."""
+
+    def with_setting(self, setting: Setting, steps: int) -> Self:
+        """As it is to be trained in a run of `steps`."""
+
+    def state(self, tensors: Sequence[Tensor]) -> float:
+        """The numbers that it stores for each weight."""
+
+
+@dataclass(frozen=True)
+class ProgramContestant:
+    rule: Program
+
+    @property
+    def name(self) -> str:
+        return self.rule.name
+
+    @cached_property
+    def identity(self) -> str:
+        return str(self.rule)
+
+    @property
+    def settings(self) -> dict[str, float]:
+        return {LR: self.rule.lr, **dict(self.rule.constants)}
+
+    def with_setting(self, setting: Setting, steps: int) -> "ProgramContestant":
+        """The rate and the decay are rounded to three digits."""
+        # No factor would move a default rate of 0.
+        program = self.rule.with_constants(lr=self.rule.lr or 1.0, **setting.constants)
+        program = scaled(program, setting.scale)
+        program = program.with_constants(lr=rounded(program.lr))
+        if setting.decay is None:
+            return ProgramContestant(program)
+        decaying = with_weight_decay(program)
+        # A program's own decay lies inside the factor on its update, and an added one outside.
+        factor = dict(program.constants).get(SCALE, 1.0) if decaying is program else 1.0
+        decay = setting.decay and rounded(setting.decay / (program.lr * factor * steps))
+        return ProgramContestant(decaying.with_constants(**{WEIGHT_DECAY: decay}))
+
+    def state(self, tensors: Sequence[Tensor]) -> float:
+        return state_size(self.rule, tensors)

@@ -1,0 +1,106 @@
+"""The compiled training loop of one task and one engine."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from optevo.proxy_tasks.schedules import schedule
+from optevo.proxy_tasks.task import Task, Tree
+from optevo.training.jax_backend.engines import Engine, Leaves
+
+T = TypeVar("T")
+
+GROWTH_LIMIT = 2.0**24
+"""Weights that have grown by this much leave no trace of their initial values in float32."""
+
+_BLOCK = 16
+"""Steps between checks for divergence. Their random numbers are drawn at once, which is faster."""
+
+
+def jit(function: Callable[..., T], *, scores: bool = False, **options: Any) -> Callable[..., T]:
+    """Compile for one thread. How XLA splits a sum over threads would change its rounding."""
+    flags: dict[str, Any] = {"xla_cpu_multi_thread_eigen": False}
+    if scores:  # The library that XLA would give a split's long sums to ignores that flag.
+        flags["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return jax.jit(function, compiler_options=flags, **options)
+
+
+class Progress(NamedTuple):
+    updates: jax.Array
+    healthy: jax.Array
+    largest_allowed: jax.Array
+    rule: Any
+    model: Tree
+
+    @property
+    def weights(self) -> Leaves:
+        return list(self.rule[0])
+
+
+class Loop:
+    """The program's data, the seed and the length of a run are all arguments, not constants."""
+
+    def __init__(self, task: Task, engine: Engine, as_parameters: Callable[[Leaves], Tree]) -> None:
+        self._task, self._engine, self._as_parameters = task, engine, as_parameters
+        self.start = jit(self._start)
+        self.advance = jit(self._advance, donate_argnums=0)
+        self.is_compiled = False
+
+    def _start(self, data: Any, weights: Leaves, model: Tree) -> Progress:
+        allowed = GROWTH_LIMIT * jnp.maximum(1.0, _largest(weights))
+        rule = self._engine.start(data, weights)
+        return Progress(jnp.int32(0), jnp.bool_(True), allowed, rule, model)
+
+    def _advance(
+        self, progress: Progress, data: Any, train: Tree, key: jax.Array, stop: Any, steps: Any
+    ) -> Progress:
+        """Train until `stop` updates have been made, in a run that is to last `steps`."""
+        task = self._task
+        factor = schedule(task.schedule, steps) if isinstance(task.schedule, str) else task.schedule
+
+        def step(batch_of: Any, keys: jax.Array, count: jax.Array, carry: Any) -> Any:
+            rule, model, total = carry
+            batch = batch_of(count % _BLOCK)
+
+            def loss(weights: Leaves) -> tuple[jax.Array, Tree]:
+                parameters = self._as_parameters(weights)
+                dropout = keys[count % _BLOCK]
+                return task.loss_and_state(parameters, model, batch, dropout, training=True)
+
+            (value, model), gradient = jax.value_and_grad(loss, has_aux=True)(rule[0])
+            rule = self._engine.step(data, rule, gradient, factor(count), count + 1)
+            return rule, model, total + value.astype(jnp.float32)
+
+        def block(now: Progress) -> Progress:
+            number = now.updates // _BLOCK
+            keys = jax.random.split(jax.random.fold_in(key, number), (2, _BLOCK))
+            end = jnp.minimum(stop, (number + 1) * _BLOCK)
+            body = partial(step, _batches(task, train, keys[0]), keys[1])
+            carry = now.rule, now.model, jnp.float32(0)
+            rule, model, total = lax.fori_loop(now.updates, end, body, carry)
+            small = _largest(rule[0]) <= now.largest_allowed
+            return Progress(end, small & jnp.isfinite(total), now.largest_allowed, rule, model)
+
+        result: Progress = lax.while_loop(lambda p: p.healthy & (p.updates < stop), block, progress)
+        return result
+
+
+def _batches(task: Task, train: Tree, keys: jax.Array) -> Callable[[jax.Array], Tree]:
+    """A function from the position in a block to that step's batch."""
+    if make_batch := task.make_batch:
+        return lambda position: make_batch(train, keys[position], task.batch_size)
+    examples = len(jax.tree.leaves(train)[0])
+    if task.batch_size >= examples:
+        return lambda _: train
+    chosen = jax.random.randint(keys[0], (_BLOCK, task.batch_size), 0, examples)
+    return lambda position: jax.tree.map(lambda array: array[chosen[position]], train)
+
+
+def _largest(weights: Leaves) -> jax.Array:
+    """The largest magnitude, and infinity if there is a NaN, which a maximum may skip."""
+    sizes = jnp.abs(jnp.concatenate([leaf.ravel() for leaf in weights]))
+    return jnp.max(jnp.where(jnp.isnan(sizes), jnp.inf, sizes))

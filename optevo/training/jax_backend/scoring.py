@@ -1,0 +1,78 @@
+"""Scores weights on held-out data, and notices when float32 can no longer be trusted to."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from optevo.proxy_tasks.task import Task, Tree
+from optevo.training.jax_backend.engines import Leaves
+from optevo.training.jax_backend.loop import jit
+
+JITTER = 1e-4
+
+
+class Scorer:
+    def __init__(self, task: Task, as_parameters: Callable[[Leaves], Tree]) -> None:
+        self._task, self._as_parameters = task, as_parameters
+        self._score = jit(self._score_chunk, scores=True)
+        self._jittered = jit(_jittered)
+        self._key = jax.random.key(0)
+
+    def score(self, weights: Leaves, model: Tree, *, test: bool = False) -> tuple[float, float]:
+        """The loss and the metric, which is NaN if the task has none."""
+        chunks = self._test if test else self._validation
+        scores = [self._score(weights, model, chunk, self._key) for chunk in chunks]
+        sizes = [len(jax.tree.leaves(chunk)[0]) for chunk in chunks]
+        with np.errstate(all="ignore"):
+            loss, metric = np.average(np.array(scores, np.float64), axis=0, weights=sizes)
+        return float(loss), float(metric)
+
+    def sample_loss(self, weights: Leaves, model: Tree) -> float:
+        """The loss on a small part of the validation split."""
+        return float(np.asarray(self._score(weights, model, self._validation[0], self._key))[0])
+
+    def is_trustworthy(self, weights: Leaves, model: Tree, initial_loss: float) -> bool:
+        """Whether the loss stays put when each weight moves by a ten-thousandth.
+
+        Equal weights of 50 make all of a small network's logits equal and so large that a common
+        form of cross-entropy rounds to zero. No bound on the weights can rule that out.
+        """
+        loss = self.sample_loss(weights, model)
+        moved = self.sample_loss(self._jittered(weights), model)
+        return abs(moved - loss) <= max(abs(initial_loss), abs(loss), 1e-3)
+
+    @cached_property
+    def _validation(self) -> list[Tree]:
+        return self._chunks(self._task.validation)
+
+    @cached_property
+    def _test(self) -> list[Tree]:
+        return self._chunks(self._task.test)
+
+    def _chunks(self, split: Tree) -> list[Tree]:
+        """Of one size if possible, since each size is compiled."""
+        examples = len(jax.tree.leaves(split)[0])
+        most = min(max(16 * self._task.batch_size, 64), 512)
+        size = next((n for n in range(most, most // 4, -1) if examples % n == 0), most)
+        return [
+            jax.device_put(jax.tree.map(lambda array, at=at: array[at : at + size], split))
+            for at in range(0, examples, size)
+        ]
+
+    def _score_chunk(self, weights: Leaves, model: Tree, chunk: Tree, key: Any) -> jax.Array:
+        parameters = self._as_parameters(weights)
+        loss, _ = self._task.loss_and_state(parameters, model, chunk, key, training=False)
+        return jnp.array([loss, self._task.measure(parameters, model, chunk, key)], jnp.float32)
+
+
+def _jittered(weights: Leaves) -> Leaves:
+    def signs(leaf: jax.Array) -> jax.Array:
+        # The top bit of a multiplicative hash: random enough, and much quicker to compile.
+        position = jnp.arange(leaf.size, dtype=jnp.uint32).reshape(leaf.shape)
+        return jnp.where((position * position * jnp.uint32(2654435761)) >> 31, 1.0, -1.0)
+
+    return [leaf * (1 + JITTER * signs(leaf)) for leaf in weights]

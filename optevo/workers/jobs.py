@@ -1,0 +1,52 @@
+"""What a worker does. JAX is imported inside the functions, so that a driver can name them."""
+
+import pickle
+from dataclasses import replace
+from functools import lru_cache
+
+from optevo.errors import InputError
+from optevo.proxy_tasks.facts import TaskFacts
+from optevo.proxy_tasks.task import Task
+from optevo.training.backend import backend_of
+from optevo.training.result import Result
+from optevo.training.trial import Trial
+from optevo.workers.pool import shared
+
+OWN = "own/"
+"""Starts the handle of a task that the driver built. Any other handle is a built-in's name."""
+
+IN_PROCESS: dict[str, Task] = {}
+"""The driver's own tasks by handle, for as long as it runs their jobs itself."""
+
+
+def train(handle: str, trial: Trial) -> Result:
+    return backend_of(_task(handle, trial.batch_size)).train(trial)
+
+
+def describe(handle: str, name: str, origin: str) -> TaskFacts:
+    return backend_of(_task(handle, None)).describe(name, origin)
+
+
+def platform() -> str:
+    """The kind of processor that training runs on, since results depend on it in the last bits."""
+    import platform
+
+    import jax
+
+    device = jax.devices()[0]
+    return f"cpu {platform.machine()}" if device.platform == "cpu" else str(device.device_kind)
+
+
+@lru_cache(maxsize=24)
+def _task(handle: str, batch_size: int | None) -> Task:
+    from optevo.proxy_tasks.builtin import build
+
+    if batch_size:
+        task = _task(handle, None)
+        return task if batch_size == task.batch_size else replace(task, batch_size=batch_size)
+    if not handle.startswith(OWN):
+        return build(handle)
+    try:  # These bytes come from this run's own driver, never from a run folder.
+        return IN_PROCESS.get(handle) or pickle.loads(shared(handle))
+    except ImportError as error:
+        raise InputError(f"a worker cannot load the task: {error}; install it there") from error

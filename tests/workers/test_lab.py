@@ -1,0 +1,88 @@
+"""Procedures on a pool that answers backwards, with made-up training."""
+
+from dataclasses import replace
+
+import pytest
+
+from optevo.dsl.library import built_in
+from optevo.errors import InputError
+from optevo.proxy_tasks.named import TaskSet
+from optevo.store import database as store
+from optevo.store import trials
+from optevo.training.result import Result
+from optevo.training.trial import Trial
+from optevo.workers.lab import Lab
+from optevo.workers.pool import Lost
+from optevo.workers.progress import Progress
+
+FATAL = 13
+
+
+class Backwards:
+    size = 2
+
+    def __init__(self):
+        self.waiting, self.trained = [], []
+
+    def submit(self, key, job):
+        self.waiting.append((key, job))
+
+    def collect(self):
+        key, job = self.waiting.pop()
+        trial = job.args[1]
+        if not isinstance(trial, Trial) or trial.seed == FATAL:
+            return [(key, Lost("it was killed"))]
+        self.trained.append(trial.seed)
+        return [(key, Result("ok", trial.seed / 3, test_loss=-1.0 if trial.test else None))]
+
+
+@pytest.fixture
+def lab():
+    with store.creating(None) as opened:
+        lab = Lab(Backwards(), opened, TaskSet(), Progress())
+        lab.handles["task"] = "task"
+        yield lab
+
+
+def trial(seed, **fields):
+    return replace(Trial(built_in("sgd"), "task", seed, 10), **fields)
+
+
+def asking(*wanted):
+    return (yield wanted)
+
+
+def test_results_come_back_in_the_shape_and_order_asked_for(lab):
+    nested = asking(trial(3), asking(trial(6), asking(), trial(3)), trial(0))
+    one, two, zero = (Result("ok", loss) for loss in (1, 2, 0))
+    assert lab.run(nested, "stage") == [one, [two, [], one], zero]
+    assert sorted(lab.pool.trained) == [0, 3, 6]
+
+
+def test_a_stored_trial_is_not_run_again_and_reads_back_exactly(lab):
+    first = lab.run(asking(trial(1), trial(FATAL)), "first")
+    assert lab.run(asking(trial(1), trial(FATAL)), "second") == first
+    assert (first[1].status, first[1].loss, lab.pool.trained) == ("failed", float("inf"), [1])
+    assert set(trials.recorded(lab.store)) == {
+        ("first", trial(1), first[0]),
+        ("first", trial(FATAL), first[1]),
+    }
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"steps": 11}, {"batch_size": 4}, {"points": 2}, {"program": built_in("lion")}, {"task": "b"}],
+)
+def test_trials_that_differ_are_kept_apart(change):
+    assert trials.key_of(trial(1)) != trials.key_of(trial(1, **change))
+
+
+def test_the_test_split_is_seen_only_by_who_asks_for_it(lab):
+    seen = [lab.run(asking(trial(1, test=test)), "stage")[0] for test in (False, True, False)]
+    assert [result.test_loss for result in seen] == [None, -1, None]
+    assert lab.pool.trained == [1, 1]
+
+
+def test_a_task_that_kills_its_worker_is_named_as_such(lab):
+    with pytest.raises(InputError, match="could not set up a task: it was killed"):
+        lab.prepare(["mlp"])
