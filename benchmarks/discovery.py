@@ -13,13 +13,13 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.yardstick import fresh_gains, interval
-from optevo.api.runs import configure
+from optevo.api.configuring import configure, resolve
 from optevo.dsl.rewrite import proportional, tidy
 from optevo.proxy_tasks.named import TaskSet
-from optevo.search.baseline import Groundwork, groundwork
 from optevo.search.driver import evolve
+from optevo.search.fitness import terms_and_starts
 from optevo.store import children
-from optevo.workers import settings
+from optevo.store.search_records import SearchRecord
 from optevo.workers.lab import Lab
 from optevo.workers.session import new_or_existing, session
 
@@ -62,17 +62,18 @@ def searched(shared, name, seed, minutes):
     preset, changes = SEARCHES[name]
     minutes = minutes or configure(preset).budget.minutes or 10
     overrides = {f"search.{key}": value for key, value in changes.items()}
-    config = configure(preset, overrides, seed=seed, budget={"minutes": minutes})
-    config = settings.resolve(config, shared.tasks)
+    config = configure(preset, overrides | {"seed": seed, "budget": {"minutes": minutes}})
+    config = resolve(config, shared.tasks)
     out = shared.store.folder.with_name(f"{name}-{seed}")
     with (
         new_or_existing(out, config) as own,
         closing(Lab(shared.pool, own, shared.tasks, shared.progress)) as lab,
     ):
-        if settings.stored_config(own).search != config.search:
+        if own.run.config.search != config.search:
             sys.exit(f"{out} was made with other settings")
-        if not own.get("groundwork", Groundwork):
-            own.put(groundwork=shared.run(groundwork(shared, config), "baseline"))
+        if not own.one(SearchRecord):
+            terms, starts = shared.run(terms_and_starts(config, shared.facts), "baseline")
+            own.put(SearchRecord(False, shared.versions(), terms, starts))
         evolve(lab, config)
         return list(children.select(own)), round(60 * minutes)
 
@@ -86,7 +87,7 @@ def main():
     parser.add_argument("--at", nargs="+", type=int, default=[], help="besides a search's end")
     given = parser.parse_args()
     tasks = TaskSet()
-    config = settings.resolve(configure("default"), tasks)
+    config = resolve(configure("default"), tasks)
     found = {}
     with session(config, tasks, new_or_existing(given.folder / "yardstick", config)) as lab:
         lab.prepare(DEFAULT.all_tasks)
@@ -109,8 +110,8 @@ def report(found, fitness, guarded):
     print("search | seconds | children | statements | guards | fitness | less narrow's | by seed")
     for name, seconds in dict.fromkeys(key[:2] for key in found):
         keys = [key for key in found if key[:2] == (name, seconds)]
-        twins = [(key, ("narrow", *key[1:])) for key in keys if name in CHANGES.keys() - {"narrow"}]
-        gaps = [fitness[key] - fitness[twin] for key, twin in twins if twin in fitness]
+        pairs = [(key, ("narrow", *key[1:])) for key in keys if name in CHANGES.keys() - {"narrow"}]
+        gaps = [fitness[key] - fitness[other] for key, other in pairs if other in fitness]
         cells = (
             f"{fmean(found[key][1] for key in keys):,.0f}",
             f"{fmean(found[key][0].live for key in keys):.0f}",

@@ -17,19 +17,20 @@ import time
 from pathlib import Path
 from random import Random
 
-from optevo.api.runs import configure
+import optevo
+from optevo.api.configuring import configure, resolve
+from optevo.dsl.tensors import Tensor
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.named import TaskSet
-from optevo.search.baseline import Groundwork
 from optevo.search.driver import Driver
 from optevo.search.genome import from_tuned
 from optevo.store import database as store
-from optevo.store.children import Assessment
-from optevo.workers import settings
+from optevo.store.search_records import Assessment, SearchRecord
 from optevo.workers.lab import Lab
 from optevo.workers.progress import Progress
 
 RAY_SECONDS_PER_JOB = 0.001
+TENSORS = Tensor.of_shape((196, 32)), Tensor.of_shape((32,))
 SPREAD = math.log(2)
 
 
@@ -47,7 +48,7 @@ class SimulatedPool:
         end = start + self.random.lognormvariate(-(SPREAD**2) / 2, SPREAD)
         heapq.heappush(self.free_at, end)
         self.busy.append((start, end))
-        result = Assessment("ok", job.args[0].lr, self.random.gauss(), (0.0,) * 3)
+        result = Assessment("ok", job.args[1].args[0].lr, self.random.gauss(), (0.0,) * 3)
         heapq.heappush(self.finishing, (end, key, result))
 
     def collect(self):
@@ -65,14 +66,14 @@ class SimulatedPool:
 
 
 def search(preset, workers, programs):
-    config = settings.resolve(configure(preset, budget={"programs": programs}), TaskSet())
-    start = settings.program(config, config.search.warm_start[0])
-    ground = Groundwork([], [str(from_tuned(start, 0) if config.search.tune_start else start)])
+    config = resolve(configure(preset, {"budget": {"programs": programs}}), TaskSet())
+    start = optevo.parse(config.programs[config.search.warm_start[0]])
+    genome = from_tuned(start, 0) if config.search.tune_start else start
     pool = SimulatedPool(workers)
     with tempfile.TemporaryDirectory() as folder, store.creating(Path(folder)) as opened:
         lab = Lab(pool, opened, TaskSet(), Progress())
-        lab.facts["mlp"] = TaskFacts("mlp", "", 1, 1, ((196, 32), (32,)), 1, 1, "", "", "")
-        Driver(lab, config, ground).run()
+        lab.facts["mlp"] = TaskFacts("mlp", "", 1, 1, TENSORS, 1, 1, "", "", "")
+        Driver(lab, config, SearchRecord(False, starts=[str(genome)])).run()
     return pool
 
 

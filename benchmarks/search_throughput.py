@@ -13,12 +13,11 @@ from pathlib import Path
 
 import psutil
 
-from optevo.api.runs import configure
+from optevo.api.configuring import configure, resolve
 from optevo.proxy_tasks.named import TaskSet
 from optevo.search.driver import evolve
 from optevo.store import database as store
 from optevo.workers.session import session
-from optevo.workers.settings import resolve
 
 CHILDREN = {"default": 200, "paper": 1500}
 
@@ -29,8 +28,8 @@ def others_cpu():
 
 def measure(preset, workers):
     tasks = TaskSet()
-    config = resolve(configure(preset, budget={"programs": CHILDREN[preset] // 10}), tasks)
-    longer = configure(config, budget={"programs": CHILDREN[preset]})
+    config = resolve(configure(preset, {"budget": {"programs": CHILDREN[preset] // 10}}), tasks)
+    longer = configure(config, {"budget": {"programs": CHILDREN[preset]}})
     with (
         tempfile.TemporaryDirectory() as folder,
         session(config, tasks, store.creating(Path(folder)), workers=workers) as lab,

@@ -18,43 +18,44 @@ from statistics import fmean, median
 from scipy.stats import binomtest
 
 import optevo
-from optevo.api.runs import configure
+from optevo.api.configuring import configure
 from optevo.dsl.analysis.prune import prune
 from optevo.proxy_tasks.named import TaskSet
-from optevo.search.assessment import Assessor, is_twin
-from optevo.search.baseline import Groundwork
+from optevo.search.assessment import Assessor, did_the_same
 from optevo.search.genome import with_rate
 from optevo.store import children
 from optevo.store import database as store
+from optevo.store.search_records import SearchRecord
+from optevo.workers import jobs
 from optevo.workers.session import new_or_existing, session
 
 AHEAD, FAR = configure("default").search.retune, 0.15
 """The lead at which a search takes a second look, and about three times the noise of fitness."""
 
 
-def shortcut(child, parent, stages):
+def shortcut(child, parent, terms):
     seen = child.assessment
-    if seen.outcome in ("ok", "rejected") and is_twin(seen, parent):
-        return "twin, merged" if seen.outcome == "ok" else "twin, rejected"
+    if seen.outcome == "rejected" and did_the_same(seen, parent):
+        return "probe: as its parent"
     if seen.outcome == "stopped":
-        return None if stages[len(seen.gains) - 1].guard else "hurdle"
+        return None if terms[len(seen.gains) - 1].guard else "hurdle"
     return {"rejected": "probe", "ok": "none: passed"}.get(seen.outcome)
 
 
 def cases_of(run):
     """Kinds of shortcut, each with an assessor that takes none, a child and its parent's result."""
     with store.reading(run.folder) as opened:
-        family, ground = list(children.select(opened)), opened.get("groundwork", Groundwork)
+        family, record = list(children.select(opened)), opened.one(SearchRecord)
     off = {"probe": False, "match_scale": False, "retune": False}
     search = run.config.search.model_copy(update=off)
-    stages = [stage for stage in ground.stages if not stage.guard]
-    assessor = Assessor(search, stages, {stage.task: stage.task for stage in stages})
+    terms = [term for term in record.terms if not term.guard]
+    assessor = Assessor(search, terms)
     parents = {}
     for child in (each for each in family if each.assessment and each.parent is not None):
         source = family[child.parent]
         parent = source.assessment or family[source.same_as].assessment
-        if parent.outcome == "ok" and (kind := shortcut(child, parent, ground.stages)):
-            gains = (g for g, s in zip(parent.gains, ground.stages, strict=True) if not s.guard)
+        if parent.outcome == "ok" and (kind := shortcut(child, parent, record.terms)):
+            gains = (g for g, s in zip(parent.gains, record.terms, strict=True) if not s.guard)
             parent = replace(parent, gains=tuple(gains))
             yield kind, (assessor, child.program(), parent)
             parents[source.id] = assessor, with_rate(source.program(), parent.lr * 1.01), parent
@@ -62,11 +63,12 @@ def cases_of(run):
 
 
 def gap(assessor, program, parent):
-    found = assessor.assess(prune(program), parent, None, False)
+    handles = {term.task: term.task for term in assessor.terms}
+    found = jobs.run(handles, partial(assessor.assess, prune(program), parent, None, False))
     if found.outcome != "ok":
         return -math.inf
-    rows = zip(assessor.stages, found.gains, parent.gains, strict=True)
-    return sum(stage.weight * (mine - theirs) for stage, mine, theirs in rows)
+    rows = zip(assessor.terms, found.gains, parent.gains, strict=True)
+    return sum(term.weight * (mine - theirs) for term, mine, theirs in rows)
 
 
 def share(hits):

@@ -18,6 +18,7 @@ from optevo.search.genome import from_tuned
 from optevo.search.mutator import mutate
 from optevo.search.space import Space
 from optevo.store import database as store
+from optevo.training.contestant import ProgramContestant
 from optevo.training.trial import Trial
 from optevo.workers import jobs
 from optevo.workers.session import session
@@ -35,7 +36,7 @@ def candidates(config, tensors, first, last):
         parent = program if number % 8 else start
         _, program = mutate(parent, Random(number), space, config.search.mutations)
         task = tasks[number // 10 % len(tasks) if number % 10 == 0 else 0]
-        yield partial(jobs.train, task, Trial(program, task, number, 16))
+        yield partial(jobs.train, task, Trial(ProgramContestant(program), task, number, 16))
 
 
 def main():

@@ -4,19 +4,18 @@ Each has its rate tuned on every task, and is trained on seeds that no search sa
 penalties. As in a search, 0 is tuned AdamW and 1 is what AdamW gives up in a run half as long.
 """
 
-from dataclasses import replace
 from statistics import fmean
 
 import optevo
 from optevo.proxy_tasks.catalog import TASKS
-from optevo.training.gain import half_width
+from optevo.training.contestant import ProgramContestant
+from optevo.training.gain import measure_baseline
 from optevo.training.setting import Setting
 from optevo.training.trial import Purpose
 from optevo.training.tuning import Tuner
+from optevo.training.verdict import half_width
 
 SEED = 1000
-FLOOR = -3
-"""The gain on a task where a program diverges, or does as badly."""
 
 
 def fresh_gains(lab, programs, tasks, tuning_seeds=1):
@@ -28,24 +27,19 @@ def fresh_gains(lab, programs, tasks, tuning_seeds=1):
 def _on_task(lab, programs, task, tuning_seeds):
     seeds = Purpose.VERDICT.seeds(SEED, 4 if TASKS[task].scale < 2 else 2)
 
-    def mean_loss(tuner, setting, steps):
-        like = [replace(t, steps=steps) for t in lab.trials(tuner.program, [task], seeds)]
-        return fmean(result.loss for result in (yield tuner.trials(setting, like)))
-
     def tuner_of(program, count):
-        return Tuner(program, lab.trials(program, [task], Purpose.TUNING.seeds(SEED, count)))
+        tuning = Purpose.TUNING.seeds(SEED, count)
+        return Tuner(ProgramContestant(program), task, tuning, lab.facts[task].steps)
 
-    def tuned_loss(program):
+    def tuned_losses(program):
         tuner = tuner_of(program, tuning_seeds)
         setting = yield from tuner.rate(Setting(decay=None), 2)
-        setting = yield from tuner.rate(setting, 2**0.5, widenings=0)
-        return (yield from mean_loss(tuner, setting, steps))
+        return (yield from tuner.losses((yield from tuner.rate(setting, 2**0.5, 0)), seeds))
 
-    steps, adamw = lab.facts[task].steps, tuner_of(optevo.load("adamw"), 3)
+    adamw = tuner_of(optevo.load("adamw"), 3)
     setting = yield from adamw.tune(Setting(), wide=True, betas=True)
-    full, half = yield [mean_loss(adamw, setting, each) for each in (steps, steps // 2)]
-    losses = yield list(map(tuned_loss, programs))
-    return [max((full - loss) / (half - full), FLOOR) for loss in losses]
+    baseline = yield from measure_baseline(lambda times: adamw.longer(times).losses(setting, seeds))
+    return [fmean(baseline.gains(each)) for each in (yield list(map(tuned_losses, programs)))]
 
 
 def interval(values):

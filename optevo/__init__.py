@@ -4,14 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from optevo.api.funnel import run_funnel as run_funnel
+    from optevo.api.notebook import show as show
     from optevo.api.programs import evaluate as evaluate
     from optevo.api.programs import export as export
     from optevo.api.programs import landscape as landscape
     from optevo.api.programs import load as load
     from optevo.api.programs import optimizer as optimizer
-    from optevo.api.runs import resume as resume
-    from optevo.api.runs import run_funnel as run_funnel
-    from optevo.api.runs import run_search as run_search
+    from optevo.api.run import Run as Run
+    from optevo.api.search import resume as resume
+    from optevo.api.search import run_search as run_search
     from optevo.api.studies import compare as compare
     from optevo.api.studies import replay as replay
     from optevo.api.studies import simplify as simplify
@@ -20,17 +22,17 @@ if TYPE_CHECKING:
     from optevo.dsl.parsing.parser import parse as parse
     from optevo.dsl.program import Program as Program
     from optevo.errors import InputError as InputError
+    from optevo.errors import MachineError as MachineError
     from optevo.proxy_tasks.task import Task as Task
-    from optevo.report.notebook import show as show
-    from optevo.report.run import Run as Run
     from optevo.training.result import Result as Result
 
 # Imported on first use, so that a command or a worker loads only what it needs.
 _HOMES = {
     "InputError": "errors",
+    "MachineError": "errors",
     "Program": "dsl.program",
     "Result": "training.result",
-    "Run": "report.run",
+    "Run": "api.run",
     "Task": "proxy_tasks.task",
     "compare": "api.studies",
     "evaluate": "api.programs",
@@ -41,10 +43,10 @@ _HOMES = {
     "optimizer": "api.programs",
     "parse": "dsl.parsing.parser",
     "replay": "api.studies",
-    "resume": "api.runs",
-    "run_funnel": "api.runs",
-    "run_search": "api.runs",
-    "show": "report.notebook",
+    "resume": "api.search",
+    "run_funnel": "api.funnel",
+    "run_search": "api.search",
+    "show": "api.notebook",
     "simplify": "api.studies",
     "sweep": "api.studies",
 }

@@ -8,7 +8,7 @@ import tempfile
 from base64 import b64decode
 from pathlib import Path
 
-from optevo.report.run import Run
+from optevo.api.run import Run
 from tests.support.browser import browser
 
 OUT = Path(__file__).parents[1] / "docs" / "images" / "report.png"

@@ -1,9 +1,13 @@
-"""Keeps the tests out of the user's cache folder."""
+"""Keeps the tests out of the user's cache folder, and offers training on a formula."""
 
 import os
 import tempfile
 
 import pytest
+
+from optevo.api.run import Run
+from optevo.workers import jobs
+from tests.support.made_up import World
 
 
 def pytest_configure(config):
@@ -15,3 +19,14 @@ def pytest_configure(config):
     patch.setenv("XDG_CACHE_HOME", folder.name)
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(patch.undo)
+
+
+@pytest.fixture
+def world(monkeypatch):
+    """Everything is real but the training itself, and the report, which has tests of its own."""
+    made_up = World()
+    monkeypatch.setattr(jobs, "train", made_up.train)
+    monkeypatch.setattr(jobs, "describe", made_up.describe)
+    monkeypatch.setattr(jobs, "platform", lambda: "made up")
+    monkeypatch.setattr(Run, "report", lambda run, *_, **__: run.folder / "report.html")
+    return made_up

@@ -4,8 +4,8 @@ import sys
 from importlib import import_module
 from pkgutil import iter_modules
 
-from optevo.cli.common import app
-from optevo.errors import InputError
+from optevo.cli.common import NO_VERDICT, app
+from optevo.errors import InputError, MachineError
 
 for _module in iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")
@@ -14,6 +14,6 @@ for _module in iter_modules(__path__):
 def main() -> None:
     try:
         app()
-    except InputError as error:
+    except (InputError, MachineError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, InputError) else NO_VERDICT)

@@ -14,6 +14,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+NO_VERDICT = 3
+"""The exit code where the machine lost a run that a verdict needed."""
+
 PROGRAM_HELP = "A built-in name, a file, RUN:ID or RUN:best."
 ProgramArgument = Annotated[str, typer.Argument(metavar="PROGRAM", help=PROGRAM_HELP)]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -29,7 +29,7 @@ def funnel(
     as_json: JsonOption = False,
 ) -> None:
     """Validate programs against tuned AdamW on ever larger tasks."""
-    from optevo.api.runs import run_funnel
+    from optevo.api.funnel import run_funnel
     from optevo.configs.loading import parse_overrides
 
     with options.working(workers, address) as where:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from optevo.cli.common import PROGRAM_HELP, ForceOption, JsonOption, app, print_json
-from optevo.errors import path_of, write_new
+from optevo.files import path_of, write_new
 
 
 @app.command()

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from optevo.errors import MachineError
+
 if TYPE_CHECKING:
     from optevo.workers.session import Where
 
@@ -42,10 +44,12 @@ def working(workers: int | None, address: str | None) -> Iterator["Where"]:
     with on_stderr() as progress, _heeding_signals() as heard:
         try:
             yield {"workers": workers, "address": address, "progress": progress}
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, MachineError):
+                progress.say(progress.if_stopped)
             if not heard:  # A library that is interrupted may raise an error of its own.
                 raise
-            progress.say("stopped; all that finished is in the run folder, for `optevo resume`")
+            progress.say(f"stopped; {progress.if_stopped}")
             raise typer.Exit(128 + heard[0]) from None
 
 

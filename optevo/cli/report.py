@@ -8,7 +8,8 @@ import typer
 
 from optevo.cli.common import ForceOption, JsonOption, app
 from optevo.cli.options import RunArgument
-from optevo.errors import InputError, path_of
+from optevo.errors import InputError
+from optevo.files import path_of
 
 
 @app.command()
@@ -20,7 +21,7 @@ def report(
     force: ForceOption = False,
 ) -> None:
     """Write a run's report as one HTML file that works offline. The run may be under way."""
-    from optevo.report.run import Run
+    from optevo.api.run import Run
 
     print(f"wrote {Run(run).report(out, force=force)}", file=sys.stderr)
 
@@ -35,8 +36,8 @@ def programs(
     as_json: JsonOption = False,
 ) -> None:
     """List every program of a run, as CSV or JSON."""
+    from optevo.api.run import Run
     from optevo.report import listing
-    from optevo.report.run import Run
 
     opened = Run(run)
     if out and as_json and out.suffix.lower() != ".json":

@@ -9,28 +9,32 @@ from optevo.cli.options import RunArgument
 from optevo.errors import InputError
 
 if TYPE_CHECKING:
-    from optevo.store.children import Child
+    from optevo.store.search_records import Child
 
 
 @app.command()
 def status(run: RunArgument, as_json: JsonOption = False) -> None:
     """Print a run's counters and progress."""
-    from optevo.report.outcome import verdict_line
-    from optevo.report.run import Run
+    from optevo.api.run import Run
+    from optevo.report import outcome
 
     opened = Run(run)
     now = opened.status()
     if as_json:
         print_json(now)
         return
-    funnel = opened.funnel
-    if opened.document("validates", bool) is not None:
+    if opened.searches:
         _print_counters(now)
-    elif not funnel:
+    elif not now["funnels"]:
         print("This run holds no search and no funnel.")
-    if funnel:
+    if now["failures"]:
+        print(f"failed    {outcome.lost_children_line(opened.totals)}")
+    if funnel := opened.funnel:
         print(f"rungs     {', '.join(f'{scale:,}x' for scale in now['rungs_done']) or 'none yet'}")
-        print(f"verdict   {verdict_line(funnel)}")
+        print(f"verdict   {outcome.verdict_line(funnel)}")
+        for each in opened.funnels:
+            verdict = "as above." if each.number == funnel.number else outcome.verdict_line(each)
+            print(f"{outcome.funnel_title(each)}: {verdict}")
 
 
 def _print_counters(now: dict[str, Any]) -> None:
@@ -52,7 +56,7 @@ def top(
     as_json: JsonOption = False,
 ) -> None:
     """List a run's best distinct programs, by fitness on the proxies."""
-    from optevo.report.run import Run
+    from optevo.api.run import Run
     from optevo.report.tables import top_table
     from optevo.report.terminal import print_table
 
@@ -69,7 +73,7 @@ def lineage(
     as_json: JsonOption = False,
 ) -> None:
     """Show which mutations led to a program, and what each gained."""
-    from optevo.report.run import Run
+    from optevo.api.run import Run
     from optevo.report.tables import lineage_table
     from optevo.report.terminal import print_table
 

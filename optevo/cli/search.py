@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from optevo.cli import options
-from optevo.cli.common import JsonOption, app, print_json
+from optevo.cli.common import NO_VERDICT, JsonOption, app, print_json
 
 if TYPE_CHECKING:
-    from optevo.report.run import Run
+    from optevo.api.run import Run
 
 Minutes = Annotated[float | None, typer.Option(help="Minutes of evolution in all.")]
 Programs = Annotated[int | None, typer.Option(help="Children to propose in all.")]
@@ -29,7 +29,7 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Evolve optimizers, validate the finalists, and print the verdict."""
-    from optevo.api.runs import run_search
+    from optevo.api.search import run_search
     from optevo.configs.loading import parse_overrides
 
     with options.working(workers, address) as where:
@@ -59,7 +59,7 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Go on with a search or a funnel, or extend a search with a larger budget."""
-    from optevo.api import runs as api
+    from optevo.api import search as api
 
     with options.working(workers, address) as where:
         resumed = api.resume(
@@ -72,9 +72,11 @@ def print_run(run: "Run", as_json: bool) -> None:
     from optevo.report.outcome import funnel_json
     from optevo.report.terminal import print_outcome
 
+    funnel = run.funnel
     if as_json:
-        funnel = run.funnel
         print_json({"run": str(run), **run.status(), **(funnel_json(funnel) if funnel else {})})
     else:
-        print_outcome(run)
+        print_outcome(run.folder)
         print(f"The run is in {run}")
+    if funnel and funnel.failures:
+        raise typer.Exit(NO_VERDICT)

@@ -8,7 +8,8 @@ import typer
 
 from optevo.cli import options
 from optevo.cli.common import ForceOption, JsonOption, ProgramArgument, app, print_json
-from optevo.errors import InputError, path_of, write_new
+from optevo.errors import InputError
+from optevo.files import path_of, write_new
 
 
 @app.command()
@@ -28,13 +29,13 @@ def simplify(
     from optevo.api.programs import load
     from optevo.dsl.parsing.parser import parse
     from optevo.dsl.printer import source
-    from optevo.report.files import require_new
+    from optevo.files import require_new
     from optevo.report.tables import simplification_table
     from optevo.report.terminal import print_table
     from optevo.studies.simplification import simplify_by_algebra
 
-    if exact and (tasks or seed is not None):
-        raise InputError("--exact does no training, so it takes no --task or --seed")
+    if exact and (tasks or address or workers or seed is not None):
+        raise InputError("--exact does no training, so it takes no --task, --seed or workers")
     if out and not force:  # Said now, rather than after minutes of training.
         require_new(path_of(out))
     if exact:

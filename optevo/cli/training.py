@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from optevo.cli import options
-from optevo.cli.common import PROGRAM_HELP, JsonOption, app, print_json
-from optevo.errors import InputError
+from optevo.cli.common import NO_VERDICT, PROGRAM_HELP, JsonOption, app, print_json
 
 Programs = Annotated[list[str], typer.Argument(metavar="PROGRAM...", help=PROGRAM_HELP)]
 
@@ -19,7 +18,7 @@ class SweepKind(StrEnum):
 
 
 @app.command("eval")
-def evaluate(
+def evaluate_programs(
     programs: Programs,
     task: options.Task = "mlp",
     seed: Annotated[int, typer.Option(help="For the weights and the batches.")] = 0,
@@ -30,7 +29,7 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Train programs as they are written, and report their validation loss."""
-    import optevo
+    from optevo.api.programs import evaluate, load
     from optevo.configs.loading import parse_overrides
     from optevo.report.tables import Table, number
     from optevo.report.terminal import print_table
@@ -38,14 +37,14 @@ def evaluate(
 
     prefer_defaults()
     values = parse_overrides(constants or ())
-    loaded = [optevo.load(program).with_constants(**values) for program in programs]
-    results = list(zip(programs, optevo.evaluate(loaded, task, seed), strict=True))
+    loaded = [load(program).with_constants(**values) for program in programs]
+    results = list(zip(programs, evaluate(loaded, task, seed), strict=True))
     if as_json:
         kept = "status", "loss", "metric", "steps", "seconds"
         print_json([{"name": n} | {key: getattr(r, key) for key in kept} for n, r in results])
         return
     rows = [
-        (name, r.status, number(r.loss), number(r.metric), str(r.steps), f"{r.seconds:.3f} s")
+        (name, r.status, number(r.loss), number(r.metric), str(r.steps), f"{r.seconds:.3g} s")
         for name, r in results
     ]
     print_table(Table("", ("program", "status", "loss", "metric", "steps", "time"), rows))
@@ -83,6 +82,8 @@ def compare(
     else:
         print_table(comparison_table(result))
         print(recommendation_line(result))
+    if result.rung.failures:
+        raise typer.Exit(NO_VERDICT)
 
 
 @app.command()
@@ -110,8 +111,6 @@ def sweep(
     from optevo.report.tables import sweep_tables
     from optevo.report.terminal import print_table
 
-    if kind is SweepKind.SENSITIVITY and (batch_sizes or examples):
-        raise InputError("--batch-size and --examples are for the batch sweep")
     with options.working(workers, address) as where:
         result = studies.sweep(
             kind.value,

@@ -9,7 +9,8 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from optevo.configs.schema import Config
-from optevo.errors import InputError, path_of, read_text, unknown
+from optevo.errors import InputError, unknown
+from optevo.files import path_of, read_text
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 Table = dict[str, Any]
@@ -56,6 +57,8 @@ def checked(table: Any, origin: str) -> Config:
         raise InputError(f"{origin}: budget: give minutes, programs or both")
     if not config.funnel.ladder(min(config.funnel.up_to, config.funnel.after_search)):
         raise InputError(f"{origin}: funnel: no rung has a scale within up_to and after_search")
+    if any(each.kind != "batch" and (each.batch_sizes or each.examples) for each in config.sweeps):
+        raise InputError(f"{origin}: batch sizes and examples are for the batch sweep")
     return config
 
 

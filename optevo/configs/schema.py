@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+BASELINE = "adamw"
+
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Seeds = Annotated[int, Field(ge=1, le=100)]
 Positive = Annotated[float, Field(gt=0)]
@@ -12,8 +14,6 @@ Names = Annotated[list[str], Field(min_length=1)]
 
 
 class Section(BaseModel):
-    """A default in a section is what a stored run that lacks the key was made with."""
-
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
@@ -33,13 +33,13 @@ class Workers(Section):
 class Search(Section):
     tasks: Names
     seeds: Seeds
-    guard_tasks: list[str] = []
+    guard_tasks: list[str]
     final_tasks: list[str]
     warm_start: Names
     tune_start: bool
     ops: Names
     exclude_ops: list[str]
-    custom_ops: str = ""
+    custom_ops: str
     max_slots: Annotated[int, Field(ge=0, le=16)]
     max_state: NonNegative
     max_statements: Annotated[int, Field(ge=1, le=1000)]
@@ -51,7 +51,7 @@ class Search(Section):
     match_scale: bool
     probe: bool
     hurdle: Positive | Literal[False]
-    retune: Positive | Literal[False] = False
+    retune: Positive | Literal[False]
     length_penalty: NonNegative
     cost_penalty: NonNegative
     round_length: Count
@@ -87,7 +87,7 @@ class Funnel(Section):
     up_to: Positive
     after_search: Positive
     tune_decay: bool
-    tune_betas: bool = False
+    tune_betas: bool
     margin: NonNegative
     rungs: dict[Annotated[str, Field(pattern=r"^[1-9][0-9]{0,11}$")], Rung]
 
@@ -114,3 +114,13 @@ class Config(Section):
     funnel: Funnel
     sweeps: list[Sweep] = []
     programs: dict[str, str] = {}
+
+    @property
+    def program_names(self) -> list[str]:
+        swept = [name for sweep in self.sweeps for name in sweep.programs]
+        return [BASELINE, *self.search.warm_start, *self.funnel.references, *swept]
+
+    @property
+    def task_names(self) -> set[str]:
+        on_rungs = [task for rung in self.funnel.rungs.values() for task in rung.tasks]
+        return {*self.search.all_tasks, *on_rungs, *(sweep.task for sweep in self.sweeps)}

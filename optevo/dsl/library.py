@@ -6,7 +6,8 @@ from pathlib import Path
 
 from optevo.dsl.parsing.parser import parse
 from optevo.dsl.program import Program
-from optevo.errors import InputError, path_of, read_text, unknown
+from optevo.errors import InputError, unknown
+from optevo.files import path_of, read_text
 
 _FOLDER = Path(__file__).with_name("programs")
 BUILT_IN = tuple(sorted(path.stem for path in _FOLDER.glob("*.opt")))

@@ -33,6 +33,12 @@ class Program:
         lr: The default peak learning rate.
         constants: The named constants and their defaults.
         returns: The variables that hold the update and then each slot's next value.
+
+    Example:
+        >>> print(optevo.load("sgd").with_constants(lr=0.5), end="")
+        def train(w, g, lr=0.5):
+            update = g * lr
+            return update
     """
 
     weights: str

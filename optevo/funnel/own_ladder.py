@@ -22,26 +22,29 @@ def on_tasks(config: Config, given: Sequence[TaskLike], tasks: TaskSet) -> Confi
         rungs[scale] = {"tasks": list(level)}
     if len(rungs) == 1:
         rungs |= {times: {"tasks": names, "stretch": times} for times in (10, 100)}
-    second = sorted(rungs)[1]
-    like = {str(scale): rung.model_dump() for scale, rung in config.funnel.ladder()}
-    overrides = {
+    second, planned = sorted(rungs)[1], config.funnel.ladder()
+    like = {scale: rung.model_dump() for scale, rung in planned}
+    overrides: dict[str, Any] = {
         "search.tasks": names,
         "search.final_tasks": [],
         "funnel.rungs": {
-            str(scale): _with_enough_seeds(like.get(str(scale), {}), len(names))
+            str(scale): _with_enough_seeds(like.get(scale, {}), scale, len(names))
             | {"stretch": 1}
             | rung
             for scale, rung in rungs.items()
         },
-        "funnel.after_search": max(config.funnel.after_search, second),
-        "funnel.up_to": max(config.funnel.up_to, second),
     }
+    for key in ("after_search", "up_to"):  # What reached the config's second rung reaches this one.
+        if len(config.funnel.ladder(limit := getattr(config.funnel, key))) > 1:
+            overrides[f"funnel.{key}"] = max(limit, second)
     return load_config(config, overrides)
 
 
-def _with_enough_seeds(rung: dict[str, Any], tasks: int) -> dict[str, Any]:
-    """A rung's few seeds decide little once it has fewer tasks than it was planned with."""
-    return rung | {"seeds": max(rung["seeds"], 6 // tasks)} if rung.get("seeds", 0) > 1 else rung
+def _with_enough_seeds(rung: dict[str, Any], scale: int, tasks: int) -> dict[str, Any]:
+    """The default's few seeds decide little on fewer tasks. A number that a user chose stays."""
+    default = load_config().funnel.rungs.get(str(scale))
+    is_default = default and 1 < default.seeds == rung.get("seeds")
+    return rung | {"seeds": max(rung["seeds"], 6 // tasks)} if is_default else rung
 
 
 def _larger(name: str, tasks: TaskSet) -> list[str]:

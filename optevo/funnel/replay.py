@@ -1,21 +1,24 @@
 """Trains a run's recorded trials again, and compares. It only ever reads the record."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from math import isclose
+from dataclasses import astuple, dataclass
 from statistics import fmean
 from typing import Any
 
 from optevo.errors import InputError
+from optevo.funnel.history import current
+from optevo.funnel.judging import standings
 from optevo.funnel.ladder import stage_of
-from optevo.funnel.record import FunnelRecord, RungRecord, Standing
+from optevo.funnel.rung import CURVE_POINTS
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.store import trials
-from optevo.store.database import Store
+from optevo.store.funnel_records import Entrant, FunnelRecord, RungRecord, Score
+from optevo.store.search_records import SearchRecord
+from optevo.store.tables import Store
 from optevo.store.versions import changes
-from optevo.training.gain import effect, gain
-from optevo.training.procedure import Procedure
+from optevo.training.procedure import Procedure, each_of
 from optevo.training.result import Result
 from optevo.training.trial import Trial
 from optevo.workers.lab import Lab
@@ -68,49 +71,72 @@ class Script:
 
 
 def script(store: Store, rung: int | None, program: str | None, *, verdicts_only: bool) -> Script:
-    funnel = store.get("funnel", FunnelRecord)
-    runs = defaultdict(list)
-    # The table that a user read is checked itself, and not only the trials behind it.
-    for each in funnel.rungs if funnel else []:
+    funnels = store.all(FunnelRecord)
+    runs: dict[Any, list[tuple[Trial, Result]]] = defaultdict(list)
+    # The tables that a user read are checked themselves, and not only the trials behind them.
+    for each in (each for funnel in funnels for each in funnel.rungs):
         for standing in each.standings:
-            for showing in standing.showings:
-                key = stage_of(each.scale), standing.name, showing.task, "verdict"
-                again = showing.trials(standing.name, each.seeds)
-                runs[key] = list(zip(again, showing.results, strict=False))
-    covered = {(trials.key_of(t), r.loss) for pairs in runs.values() for t, r in pairs}
+            for score in standing.scores:
+                known = runs[stage_of(each.scale), standing.name, score.task, "verdict"]
+                pairs = zip(_trials(standing.name, score, each.seeds), score.results, strict=False)
+                known += [pair for pair in pairs if pair not in known]
+    covered = {(trial.key, result.loss) for pairs in runs.values() for trial, result in pairs}
     for part, trial, result in () if verdicts_only else trials.recorded(store):
-        if (trials.key_of(trial), result.loss) not in covered:
-            runs[part, trial.contestant.rule.name, trial.task, "other"].append((trial, result))
+        if (trial.key, result.loss) not in covered:
+            runs[part, trial.contestant.name, trial.task, "other"].append((trial, result))
     if not runs:
         raise InputError(f"{store.folder} has no recorded training runs to replay")
     stage = None if rung is None else stage_of(rung)
     chosen = _narrowed(_narrowed(runs, 0, "stage", stage), 1, "program", program)
-    versions = (funnel and funnel.versions) or store.get("versions", dict[str, str]) or {}
-    conflicts = tuple(_conflicts(funnel, {key[:2] for key in chosen})) if funnel else ()
-    return Script(chosen, store.get("tasks", dict[str, TaskFacts]) or {}, versions, conflicts)
+    replayed = {key[:2] for key in chosen}
+    conflicts = dict.fromkeys(
+        f"the verdict on {name} at {stage_of(each.scale)} does not follow from its losses"
+        for funnel in funnels
+        for each in funnel.rungs
+        for name in _conflicts(each, funnel.config.funnel.margin)
+        if (stage_of(each.scale), name) in replayed
+    )
+    recorded = current(funnels) or store.one(SearchRecord)
+    tasks = {each.name: each for each in store.all(TaskFacts)}
+    return Script(chosen, tasks, recorded.versions if recorded else {}, tuple(conflicts))
 
 
-def _conflicts(funnel: FunnelRecord, replayed: set[tuple[str, str]]) -> Iterator[str]:
-    for rung in funnel.rungs:
-        stage = stage_of(rung.scale)
-        for each in rung.standings:
-            if (stage, each.name) in replayed and not _follows(rung, each, funnel.margin):
-                yield f"the verdict on {each.name} at {stage} does not follow from its losses"
+def _trials(name: str, score: Score, seeds: list[int]) -> Iterator[Trial]:
+    tuned = Entrant(name, score.source).contestant()
+    test = any(result.test_loss is not None for result in score.results)
+    return (Trial(tuned, score.task, s, score.steps, None, CURVE_POINTS, test) for s in seeds)
 
 
-def _follows(rung: RungRecord, standing: Standing, margin: float) -> bool:
-    losses = rung.standings[0].losses, standing.losses
-    if any([*map(len, each)] != [len(rung.seeds)] * len(rung.tasks) for each in losses):
-        return False
-    found, stated = effect(*losses, margin), standing.effect
-    figures = (found.gain, stated.gain), (found.low, stated.low), (found.high, stated.high)
-    close = all(isclose(a or 0, b or 0, abs_tol=1e-9) for a, b in figures)
-    return close and found.verdict == stated.verdict
+def _conflicts(rung: RungRecord, margin: float) -> list[str]:
+    """Of a verdict that version 0.4.0 recorded by its own method, only the losses are checked."""
+    scores = {each.name: each.scores for each in rung.standings}
+    rows: list[list[Any]] = [score.results for own in scores.values() for score in own]
+    rows += [losses for each in rung.baselines.values() for losses in each.losses.values()]
+    if any(len(row) != len(rung.seeds) for row in rows):
+        return list(scores)
+    if all(each.effect.of_loss for each in rung.standings):
+        return []
+    own_length = {task: each.losses.get(0) for task, each in rung.baselines.items()}
+    if own_length != {score.task: score.losses for score in rung.standings[0].scores}:
+        return list(scores)
+    pairs = zip(standings(scores, rung.baselines, (), margin), rung.standings, strict=True)
+    return [
+        a.name for a, b in pairs if not all(map(_is_same, astuple(a.effect), astuple(b.effect)))
+    ]
+
+
+def _is_same(a: object, b: object) -> bool:
+    return a == b or (type(a) is type(b) is float and math.isclose(a, b, abs_tol=1e-9))
+
+
+def _difference(a: float, b: float) -> float:
+    return 0.0 if a == b else 1.0 if math.inf in (a, b) else abs(a - b) / max(abs(a), abs(b))
 
 
 def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
     """The lab's own store must be empty, or it would answer from memory."""
-    lab.prepare([task for _, _, task, _ in script.runs], script.tasks)
+    origins = {name: each.origin for name, each in script.tasks.items()}
+    lab.prepare([task for _, _, task, _ in script.runs], origins)
     changed = changes(script.versions, lab.versions())
     for name, facts in lab.facts.items():
         if name in script.tasks and (what := facts.change_from(script.tasks[name])):
@@ -129,12 +155,10 @@ def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
             for a, b in zip(before, after, strict=True)
             if a.test_loss is not None and b.test_loss is not None
         ]
-        return Agreement(*key, len(wanted), *means, max(abs(gain(a, b)) for a, b in pairs))
+        return Agreement(*key, len(wanted), *means, max(_difference(a, b) for a, b in pairs))
 
-    def everything() -> Procedure[list[Agreement]]:
-        return (yield [again(key) for key, runs in script.runs.items() if runs])
-
-    return Replay(tolerance, changed, lab.run(everything(), "replay"), script.conflicts)
+    everything = each_of([again(key) for key, runs in script.runs.items() if runs])
+    return Replay(tolerance, changed, lab.run(everything, "replay"), script.conflicts)
 
 
 def _narrowed(runs: dict[Any, Any], field: int, kind: str, wanted: Any) -> dict[Any, Any]:

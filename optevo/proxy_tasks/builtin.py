@@ -36,7 +36,13 @@ class _Model(Protocol):
 def build(name: str) -> Task:
     """The built-in task `name`. The same name gives the same object, so it compiles once.
 
-    A full-size task reads its data from FOLDER if called `name@FOLDER`, and else downloads it.
+    Args:
+        name: One that `optevo list tasks` prints. A full-size task reads its data from FOLDER if
+            called `name@FOLDER`, and else downloads it.
+
+    Example:
+        >>> build("mlp")
+        Task('mlp', steps=300, batch_size=32)
     """
     base, at, folder = name.partition("@")
     if base not in TASKS:

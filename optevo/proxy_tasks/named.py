@@ -10,7 +10,6 @@ import cloudpickle
 
 from optevo.errors import InputError, unknown
 from optevo.proxy_tasks.catalog import FULL_SIZE, TASKS
-from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.task import Task
 
 TaskLike = Task | str
@@ -69,10 +68,15 @@ class TaskSet:
         self.larger[name] = [self.add(larger, origin) for larger in built.larger]
         return name
 
-    def get(self, name: str, recorded: TaskFacts | None = None) -> Named:
+    @property
+    def origins(self) -> dict[str, str]:
+        """How each task that a later command must name again was named."""
+        return {name: each.origin for name, each in self._named.items()}
+
+    def get(self, name: str, recorded: str | None = None) -> Named:
         if name in self:
             return self._named.get(name, Named(name, None))
-        origin = f", from {recorded.origin!r}" if recorded and recorded.origin != name else ""
+        origin = f", from {recorded!r}" if recorded and recorded != name else ""
         what, how = (
             ("Data is downloaded or read", f"{name} or --task {name}@FOLDER")
             if name in FULL_SIZE

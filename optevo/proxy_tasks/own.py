@@ -16,7 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from optevo.errors import InputError, path_of, unknown
+from optevo.errors import InputError, unknown
+from optevo.files import path_of
 from optevo.proxy_tasks.schedules import schedule
 from optevo.proxy_tasks.task import Task, Tree
 

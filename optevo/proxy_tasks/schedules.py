@@ -41,6 +41,14 @@ def schedule(name: str, steps: Any) -> Callable[[Any], Any]:
     """The optax schedule `name` for a run of `steps` updates, a number that may be traced.
 
     It maps the number of updates already made to a factor. Past the end it keeps its last value.
+
+    Args:
+        name: `cosine`, `linear`, `constant`, `step`, `exponential` or `inverse`.
+        steps: The length of the run.
+
+    Example:
+        >>> float(schedule("linear", 100)(75))
+        0.25
     """
     if name not in _FACTORS:
         raise InputError(unknown("schedule", name, SCHEDULES))

@@ -37,6 +37,19 @@ class Task:
         init_state: Makes the model state from a random key.
         make_batch: Takes `(train, key, batch_size)` and draws a batch in place of the default.
         larger: Larger versions of this task, smallest first, which are its funnel.
+
+    Example:
+        >>> import numpy as np
+        >>> x = np.random.default_rng(0).normal(size=(96, 4)).astype(np.float32)
+        >>> task = optevo.Task(
+        ...     "sum",
+        ...     init=lambda key: np.zeros(4, np.float32),
+        ...     loss=lambda w, x: ((x @ w - x.sum(1)) ** 2).mean(),
+        ...     train=x[:64],
+        ...     validation=x[64:],
+        ... )
+        >>> optevo.evaluate(["sgd"], task)[0].loss < 1e-6
+        True
     """
 
     name: str

@@ -117,7 +117,20 @@ def descend(
     learning_rate: float = 0.1,
     lbfgs: bool = False,
 ) -> Landscape:
-    """Run each program on exact gradients. With `lbfgs`, also optax's L-BFGS and line search."""
+    """Run each program on exact gradients. The paths are given as arrays.
+
+    Args:
+        programs: From `optevo.load`.
+        function: `matyas`, `himmelblau`, `rosenbrock`, `beale` or `saddle`.
+        start: Where every path begins. By default the function's own.
+        steps: The length of each path.
+        learning_rate: A constant one, in place of each program's own.
+        lbfgs: Whether to add optax's L-BFGS with its line search.
+
+    Example:
+        >>> descend([optevo.load("adam")], "beale", steps=10).paths[0].points.shape
+        (11, 2)
+    """
     if function not in SURFACES:
         raise InputError(unknown("function", function, SURFACES))
     surface = SURFACES[function]

@@ -5,10 +5,10 @@ import json
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
 from optevo.errors import InputError
-from optevo.report.files import replacing, require_new
+from optevo.files import linked, replacing, require_new
 from optevo.store import children
 from optevo.store.database import reading
 
@@ -50,18 +50,18 @@ def write_programs(folder: Path, out: Path, *, force: bool = False) -> Path:
     if not force:
         require_new(out)
     listed = records(folder)
-    with replacing(out) as file:
+    with replacing(linked(out), encoding="utf-8", errors="replace", newline="") as file:
         write(listed, file)
     return out
 
 
-def write_csv(listed: Iterable[Record], file: TextIO) -> None:
+def write_csv(listed: Iterable[Record], file: IO[str]) -> None:
     writer = csv.writer(file)
     writer.writerow(_FIELDS)
     writer.writerows(map(_as_text, record.values()) for record in listed)
 
 
-def write_json(listed: Iterable[Record], file: TextIO) -> None:
+def write_json(listed: Iterable[Record], file: IO[str]) -> None:
     """One array, with a program on each line."""
     file.write("[")
     for index, record in enumerate(listed):

@@ -8,12 +8,9 @@ from optevo.errors import InputError
 from optevo.funnel.replay import Replay
 from optevo.report import tables
 from optevo.report.html.page import render
-from optevo.report.html.snapshot import Snapshot
-from optevo.report.run import Run
-from optevo.store.children import Child
-from optevo.studies.comparison import Comparison
-from optevo.studies.simplification import Simplification
-from optevo.studies.sweeps import SweepRecord
+from optevo.report.snapshot import Snapshot
+from optevo.store.search_records import Child
+from optevo.store.study_records import Comparison, Simplification, SweepRecord
 from optevo.training.result import Result
 
 
@@ -27,16 +24,15 @@ class Shown:
         return self.html
 
 
-def show(result: object) -> Shown:
-    """A run, a program, or what a study, `evaluate`, `Run.top` or `Run.lineage` returned."""
+def shown(result: object) -> Shown:
     kind, value = _part(result)
     return Shown(render("notebook", kind=kind, value=value))
 
 
 def _part(result: object) -> tuple[str, Any]:
     match result:
-        case Run():
-            return "summary", Snapshot.of(result)
+        case Snapshot():
+            return "summary", result
         case Program():
             return "program", result
         case Comparison():

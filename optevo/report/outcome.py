@@ -6,50 +6,68 @@ from typing import Any
 from optevo.dsl.analysis.measures import constant_count
 from optevo.dsl.parsing.parser import parse
 from optevo.dsl.rewrite import SCALE
-from optevo.funnel.finalists import Selection
-from optevo.funnel.record import Contestant, FunnelRecord, RungRecord, Standing
+from optevo.report import tables
 from optevo.report.tables import settings_of, settings_text
-from optevo.studies.comparison import Comparison
-from optevo.training.gain import effect
+from optevo.store.funnel_records import Entrant, FunnelRecord, RungRecord, Standing
+from optevo.store.search_records import Selection, Totals
+from optevo.store.study_records import Comparison
 
 
 def verdict_line(funnel: FunnelRecord) -> str:
+    parts = [] if funnel.finished else [f"Unfinished, and planned up to {_top(funnel):,}x."]
     if not funnel.rungs:
-        return "No rung of the funnel has finished yet."
-    if not (ranking := funnel.ranking()):
-        return _references_line(funnel)
-    standings = [(r, s) for r in funnel.rungs if (s := r.standing(ranking[0].name))]
-    return _candidate_line(standings) + _rival_line(funnel, *standings[-1])
+        parts.append("No rung has finished yet.")
+    elif funnel.ranking:
+        parts.append(_candidate_line(funnel.standings(funnel.ranking[0])))
+    elif not funnel.failures:
+        parts.append(_references_line(funnel))
+    if any(rung.standings[0].effect.of_loss for rung in funnel.rungs):
+        parts.append(tables.OF_LOSS)
+    return " ".join([*parts, *filter(None, map(tables.failures_line, funnel.rungs))])
+
+
+def funnel_title(funnel: FunnelRecord) -> str:
+    return f"Funnel {funnel.number}, seed {funnel.config.seed}, to {_top(funnel):,}x"
+
+
+def funnel_summary(funnel: FunnelRecord) -> dict[str, Any]:
+    return {
+        "number": funnel.number,
+        "seed": funnel.config.seed,
+        "up_to": _top(funnel),
+        "finished": funnel.finished,
+        "failures": funnel.failures,
+        "verdict": verdict_line(funnel),
+    }
+
+
+def lost_children_line(totals: Totals) -> str:
+    lost = [f"program {number}, as {cause}" for number, cause in totals.failures.items()]
+    more = f", and {len(lost) - 3} more" * (len(lost) > 3)
+    return f"The machine lost {'; '.join(lost[:3])}{more}." * bool(lost)
+
+
+def _top(funnel: FunnelRecord) -> int:
+    return max((scale for scale, _ in funnel.config.funnel.ladder(funnel.up_to)), default=0)
 
 
 def _candidate_line(standings: list[tuple[RungRecord, Standing]]) -> str:
-    won = [(rung, each) for rung, each in standings if each.effect.verdict == "better"]
+    won = [rung for rung, each in standings if each.effect.verdict == "better"]
     rung, last = standings[-1]
-    figures = f"gain {last.effect}" + f", speed-up {last.speedup}" * bool(last.speedup)
-    if last.effect.verdict == "better":
-        return (
-            f"{last.name} beats tuned AdamW on every rung up to {rung.scale:,}x: {figures}, "
-            f"at {last.time:.2f}x its time for a step."
-        )
+    figures = (
+        f"gain {last.effect}, " * last.effect.of_loss + f"speed-up {last.speedup or 'unknown'}"
+    )
+    # Beating AdamW is small news where a known rule beats both.
+    rivals = f" Better than both there: {', '.join(last.beaten_by)}." * bool(last.beaten_by)
     state = f"{last.effect.verdict} at {rung.scale:,}x" + " on one seed" * (len(rung.seeds) == 1)
-    if won:
-        return (
-            f"{last.name} beats tuned AdamW up to {won[-1][0].scale:,}x, and is {state}: {figures}."
-        )
-    return f"No candidate beat tuned AdamW. The closest, {last.name}, is {state}: {figures}."
-
-
-def _rival_line(funnel: FunnelRecord, rung: RungRecord, own: Standing) -> str:
-    """Beating AdamW is small news where a known rule beats both."""
-    references = {each.name for each in funnel.contestants if each.role == "reference"}
-    ahead = [
-        each.name
-        for each in rung.standings
-        if each.name in references
-        and each.effect.verdict == "better"
-        and effect(own.losses, each.losses, funnel.margin).verdict == "better"
-    ]
-    return f" Better than both there: {', '.join(ahead)}." * bool(ahead)
+    if last.effect.verdict == "better":
+        line = f"{last.name} beats tuned AdamW on every rung up to {rung.scale:,}x"
+        figures += f", at {last.time:.2f}x its time for a step"
+    elif won:
+        line = f"{last.name} beats tuned AdamW up to {won[-1].scale:,}x, and is {state}"
+    else:
+        line = f"No candidate beat tuned AdamW. The closest, {last.name}, is {state}"
+    return f"{line}: {figures}.{rivals}"
 
 
 def _references_line(funnel: FunnelRecord) -> str:
@@ -68,19 +86,19 @@ def overfitting_line(selection: Selection) -> str:
 
 
 def funnel_json(funnel: FunnelRecord) -> dict[str, Any]:
-    ranking = funnel.ranking()
     return {
         "verdict": verdict_line(funnel),
-        "best": ranking[0].name if ranking else None,
+        "best": next(iter(funnel.ranking), None),
+        "finished": funnel.finished,
         "rungs": [
             {"scale": rung.scale, "tasks": rung.tasks, "seeds": rung.seeds, "tuned": rung.tuned}
             for rung in funnel.rungs
         ],
-        "programs": [_program_json(funnel, each) for each in funnel.contestants],
+        "programs": [_program_json(funnel, each) for each in funnel.entrants],
     }
 
 
-def _program_json(funnel: FunnelRecord, contestant: Contestant) -> dict[str, Any]:
+def _program_json(funnel: FunnelRecord, entrant: Entrant) -> dict[str, Any]:
     rungs = [
         {
             "scale": rung.scale,
@@ -89,28 +107,28 @@ def _program_json(funnel: FunnelRecord, contestant: Contestant) -> dict[str, Any
             "time": standing.time,
             "state": standing.state,
             "tasks": {
-                showing.task: {
-                    "losses": showing.losses,
-                    "metric": showing.mean("metric"),
+                score.task: {
+                    "losses": score.losses,
+                    "metric": score.mean("metric"),
                     # A rung that was the last until the funnel was extended has these too.
-                    "test_loss": showing.mean("test_loss") if rung is funnel.rungs[-1] else None,
-                    "test_metric": showing.mean("test_metric")
-                    if rung is funnel.rungs[-1]
-                    else None,
-                    "speedup": showing.speedup and asdict(showing.speedup),
-                    "settings": settings_of(showing),
+                    "test_loss": score.mean("test_loss") if rung is funnel.rungs[-1] else None,
+                    "test_metric": score.mean("test_metric") if rung is funnel.rungs[-1] else None,
+                    "speedup": score.speedup and asdict(score.speedup),
+                    "settings": settings_of(score),
                 }
-                for showing in standing.showings
+                for score in standing.scores
             },
         }
         for rung in funnel.rungs
-        if (standing := rung.standing(contestant.name))
+        if (standing := rung.standing(entrant.name))
     ]
+    failure = funnel.failures.get(entrant.name)
     return {
-        "name": contestant.name,
-        "role": contestant.role,
-        "verdict": rungs[-1]["verdict"] if rungs else "undecided",
-        "source": str(funnel.tuned(contestant)),
+        "name": entrant.name,
+        "role": entrant.role,
+        "verdict": rungs[-1]["verdict"] if rungs and not failure else None,
+        "failure": failure,
+        "source": str(funnel.tuned(entrant)),
         "rungs": rungs,
     }
 
@@ -126,27 +144,33 @@ def _recommended_call(comparison: Comparison) -> str | None:
     """Python that can be pasted. A factor that tuning put on the update is in no user's file."""
     if not (choice := comparison.rung.standing(comparison.recommended or "")):
         return None
-    showing = choice.showings[0]
-    by_name = choice.name in comparison.loadable and SCALE not in settings_of(showing)
-    program = repr(choice.name) if by_name else f"optevo.parse({showing.source!r})"
-    return f"optevo.optimizer({program}, {settings_text(showing)})"
+    score = choice.scores[0]
+    by_name = choice.name in comparison.loadable and SCALE not in settings_of(score)
+    program = repr(choice.name) if by_name else f"optevo.parse({score.source!r})"
+    return f"optevo.optimizer({program}, {settings_text(score)})"
 
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:
     programs = [
         {
             "name": standing.name,
-            "loss": showing.loss,
+            "loss": score.loss,
             **asdict(standing.effect),
             "state": standing.state,
+            "speedup": standing.speedup and asdict(standing.speedup),
             "state_bytes": comparison.state_bytes(standing),
             "within_limit": comparison.fits(standing),
-            "constants": constant_count(parse(showing.source)),
-            "step_seconds": showing.step_seconds,
-            "settings": settings_of(showing),
+            "constants": constant_count(parse(score.source)),
+            "step_seconds": score.step_seconds,
+            "settings": settings_of(score),
         }
         for standing in comparison.standings
-        for showing in standing.showings
+        for score in standing.scores
     ]
     choice = {"recommended": comparison.recommended, "call": _recommended_call(comparison)}
-    return {"task": comparison.task, **choice, "programs": programs}
+    return {
+        "task": comparison.task,
+        **choice,
+        "programs": programs,
+        "failures": comparison.rung.failures,
+    }

@@ -10,12 +10,12 @@ from optevo.dsl.analysis.measures import constant_count
 from optevo.dsl.parsing.parser import parse
 from optevo.dsl.program import WEIGHT_DECAY
 from optevo.dsl.rewrite import SCALE
-from optevo.funnel.record import RungRecord, Showing
 from optevo.funnel.replay import Replay
-from optevo.store.children import Child
-from optevo.studies.comparison import Comparison
-from optevo.studies.simplification import Simplification
-from optevo.studies.sweeps import Point, SweepRecord
+from optevo.store.funnel_records import RungRecord, Score, Standing
+from optevo.store.search_records import Child
+from optevo.store.study_records import Comparison, Point, Simplification, SweepRecord
+
+OF_LOSS = "Version 0.4.0 recorded this, and judged by the share of the loss gained."
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,19 @@ class Table:
     note: str = ""
 
 
-def number(value: float | None, form: str = ".4f") -> str:
+def number(value: float | None, form: str = "#.5g") -> str:
     return "-" if value is None else format(value, form) if isfinite(value) else "diverged"
 
 
-def settings_of(showing: Showing) -> dict[str, float]:
+def settings_of(score: Score) -> dict[str, float]:
     """What tuning chose, under the names that `optevo.optimizer` takes."""
-    program = parse(showing.source)
-    tuned = (SCALE, WEIGHT_DECAY, *showing.setting.constants)
+    program = parse(score.source)
+    tuned = (SCALE, WEIGHT_DECAY, *score.setting.constants)
     return {"learning_rate": program.lr} | {k: v for k, v in program.constants if k in tuned}
 
 
-def settings_text(showing: Showing) -> str:
-    return ", ".join(f"{name}={value:g}" for name, value in settings_of(showing).items())
+def settings_text(score: Score) -> str:
+    return ", ".join(f"{name}={value:g}" for name, value in settings_of(score).items())
 
 
 def top_table(best: Sequence[Child]) -> Table:
@@ -70,13 +70,12 @@ def lineage_table(line: Sequence[Child]) -> Table:
 
 
 def rung_table(rung: RungRecord) -> Table:
-    header = "program", *rung.tasks, "gain [95% interval]", "verdict", "speed-up", "time", "state"
+    header = "program", *rung.tasks, _measure(rung), "verdict", "time", "state"
     rows = [
         (
             standing.name,
-            *(number(showing.loss) for showing in standing.showings),
-            *((str(standing.effect), standing.effect.verdict) if index else ("", "gate")),
-            str(standing.speedup or "-"),
+            *(number(score.loss) for score in standing.scores),
+            *((_figure(standing), standing.effect.verdict) if index else ("", "baseline")),
             f"{standing.time:.2f}x",
             f"{standing.state:.2f}x",
         )
@@ -89,8 +88,33 @@ def rung_table(rung: RungRecord) -> Table:
         header,
         rows,
         f"Validation loss; {tuning}; {_seeds(rung)}. Time is a step's over AdamW's, and state is "
-        f"in numbers for each weight. Measured scale: {scales}.",
+        f"in numbers for each weight. Measured scale: {scales}.{_caveats(rung)}",
     )
+
+
+def failures_line(rung: RungRecord) -> str:
+    lost = (f"{name} at {rung.scale:,}x: {cause}." for name, cause in rung.failures.items())
+    return " ".join(f"The machine left no verdict on {each}" for each in lost)
+
+
+def _measure(rung: RungRecord) -> str:
+    return f"{'gain' if rung.standings[0].effect.of_loss else 'speed-up'} [95% interval]"
+
+
+def _figure(standing: Standing) -> str:
+    parts = [standing.effect] * standing.effect.of_loss + [standing.speedup]
+    return ", ".join(str(each) for each in parts if each)
+
+
+def _caveats(rung: RungRecord) -> str:
+    stalled = ", ".join(task for task, baseline in rung.baselines.items() if baseline.stalls)
+    notes = (
+        stalled
+        and f"On {stalled} AdamW stops improving, and no loss below its best adds speed-up.",
+        OF_LOSS * rung.standings[0].effect.of_loss,
+        failures_line(rung),
+    )
+    return "".join(f" {each}" for each in notes if each)
 
 
 def _seeds(rung: RungRecord) -> str:
@@ -101,14 +125,14 @@ def final_table(rung: RungRecord) -> Table:
     """The settings on the last rung, and the only figures that come from the test split."""
     rows = [
         (
-            showing.task,
+            score.task,
             standing.name,
-            number(showing.mean("test_loss")),
-            number(showing.mean("test_metric")),
-            settings_text(showing),
+            number(score.mean("test_loss")),
+            number(score.mean("test_metric")),
+            settings_text(score),
         )
         for standing in rung.standings
-        for showing in standing.showings
+        for score in standing.scores
     ]
     header = "task", "program", "test loss", "test metric", "tuned settings"
     return Table(f"Final table, rung {rung.scale:,}x", header, sorted(rows, key=lambda row: row[0]))
@@ -118,7 +142,7 @@ def comparison_table(comparison: Comparison) -> Table:
     header = (
         "program",
         "loss",
-        "gain [95% interval]",
+        _measure(comparison.rung),
         "state",
         "constants",
         "step",
@@ -127,18 +151,18 @@ def comparison_table(comparison: Comparison) -> Table:
     rows = [
         (
             standing.name + " (over the limit)" * (not comparison.fits(standing)),
-            number(showing.loss),
-            "gate" if standing is comparison.rung.standings[0] else str(standing.effect),
+            number(score.loss),
+            "baseline" if standing is comparison.rung.standings[0] else _figure(standing),
             f"{standing.state:.2f}x",
-            str(constant_count(parse(showing.source))),
-            f"{showing.step_seconds * 1e3:.3f} ms",
-            settings_text(showing),
+            str(constant_count(parse(score.source))),
+            f"{score.step_seconds * 1e3:.3g} ms",
+            settings_text(score),
         )
         for standing in comparison.standings
-        for showing in standing.showings
+        for score in standing.scores
     ]
     note = f"Validation loss; {_seeds(comparison.rung)}. Only AdamW's betas are tuned."
-    return Table(f"Tuned on {comparison.task}", header, rows, note)
+    return Table(f"Tuned on {comparison.task}", header, rows, note + _caveats(comparison.rung))
 
 
 def sweep_tables(sweep: SweepRecord) -> list[Table]:
@@ -174,7 +198,7 @@ def simplification_table(simplification: Simplification) -> Table:
         for step in simplification.steps
     ]
     trained = any(step.effect for step in simplification.steps)
-    note = "Gain in loss over the original, retuned, on paired seeds, with 95% intervals."
+    note = "Gain over the original, retuned, on paired seeds, with 95% intervals."
     return Table("", ("step", "statements", "gain", "kept"), rows, note * trained)
 
 
@@ -186,8 +210,8 @@ def replay_table(replay: Replay) -> Table:
             each.program,
             each.task,
             f"{each.runs} {each.kind}",
-            number(each.recorded, ".6f"),
-            number(each.replayed, ".6f"),
+            number(each.recorded, "#.7g"),
+            number(each.replayed, "#.7g"),
             f"{each.difference:.1e}",
             "ok" if each.difference <= replay.tolerance else "DISAGREES",
         )

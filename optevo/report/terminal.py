@@ -1,7 +1,7 @@
 """Draws results on stdout. Names from users are never read as markup."""
 
-import shlex
 import sys
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -10,12 +10,11 @@ from rich.text import Text
 
 from optevo.dsl.algebra.readable import readable
 from optevo.dsl.printer import source
-from optevo.funnel.finalists import Selection
-from optevo.report import tables
-from optevo.report.outcome import overfitting_line, verdict_line
-from optevo.report.run import Run
-from optevo.studies.simplification import Simplification
-from optevo.studies.sweeps import SweepRecord
+from optevo.report import outcome, tables
+from optevo.report.commands import suggested
+from optevo.report.snapshot import Snapshot
+from optevo.store import children
+from optevo.store.database import reading
 
 
 def print_table(table: tables.Table) -> None:
@@ -33,26 +32,37 @@ def print_table(table: tables.Table) -> None:
     console.print()
 
 
-def print_outcome(run: Run) -> None:
+def print_outcome(folder: Path) -> None:
     """The funnel, the winner's text and the verdict; without a funnel, the best on the proxies."""
-    funnel = run.funnel
-    if not funnel or not funnel.rungs:
-        print_table(tables.top_table(run.top(5)))
-        if run.totals.best is not None:
-            print(source(readable(run.program())))
-        print(f"Not validated. To do that: optevo funnel {shlex.quote(str(run))}")
-        return
-    for table in (*map(tables.rung_table, funnel.rungs), tables.final_table(funnel.rungs[-1])):
+    run = Snapshot.of(folder, children_too=False)
+    funnel, winner = run.funnel, run.winner
+    if funnel and funnel.rungs:
+        shown = [*map(tables.rung_table, funnel.rungs), tables.final_table(funnel.rungs[-1])]
+        shown += [table for sweep in run.sweeps for table in tables.sweep_tables(sweep)]
+    else:
+        with reading(folder) as store:
+            shown = [tables.top_table(children.top(store, 5))]
+    for table in shown:
         print_table(table)
-    for sweep in run.document("sweeps", list[SweepRecord]) or []:
-        for table in tables.sweep_tables(sweep):
-            print_table(table)
-    if ranking := funnel.ranking():
-        print(f"# {ranking[0].name}, with its tuned settings")
-        simplified = run.document("simplifications", dict[str, Simplification]) or {}
-        if ranking[0].name in simplified:
-            print(f"# {simplified[ranking[0].name].relative}")
-        print(source(readable(funnel.tuned(ranking[0]))))
-    if selection := run.document("selection", Selection):
-        print(overfitting_line(selection))
-    print(f"Verdict: {verdict_line(funnel)}")
+    if winner and winner.validated:
+        print(f"# {winner.name}, with its tuned settings")
+        if winner.name in run.simplifications:
+            print(f"# {run.simplifications[winner.name].relative}")
+    if winner:
+        print(source(readable(winner.program)))
+    if funnel and funnel.rungs and run.selection:
+        print(outcome.overfitting_line(run.selection))
+    for each in run.funnels:
+        if each is not funnel:
+            print(f"{outcome.funnel_title(each)}: {outcome.verdict_line(each)}")
+    if lost := outcome.lost_children_line(run.totals):
+        print(lost)
+    if funnel:
+        print(f"Verdict: {outcome.verdict_line(funnel)}")
+    else:
+        print(
+            f"Not validated. To do that: {suggested('funnel', folder, [run.config], run.origins)}"
+        )
+    if lost or (funnel and (funnel.failures or not funnel.finished)):
+        configs = [run.config, *(each.config for each in run.funnels if each is funnel)]
+        print(f"To try again: {suggested('resume', folder, configs, run.origins)}")

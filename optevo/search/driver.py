@@ -1,10 +1,11 @@
 """Runs an evolution on the workers, and commits its children to the store in order."""
 
-import math
 import time
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 from optevo.configs.schema import Config, Search
 from optevo.dsl.analysis.fingerprint import fingerprint
@@ -12,19 +13,20 @@ from optevo.dsl.analysis.measures import state_size
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.parsing.parser import parse
 from optevo.dsl.program import Program
-from optevo.errors import InputError
+from optevo.errors import InputError, MachineError
 from optevo.search.assessment import Assessor
-from optevo.search.baseline import Groundwork, groundwork
-from optevo.search.cache import Cache
 from optevo.search.evolution import Evolution, Member, Proposal
+from optevo.search.fitness import terms_and_starts
 from optevo.search.genome import from_tuned, with_rate
 from optevo.search.mutator import OF_THE_FRAME, check_mutations
 from optevo.search.space import Space, allowed_ops
 from optevo.store import children
-from optevo.store.children import Assessment, Child
-from optevo.workers import settings
+from optevo.store.search_records import Assessment, Child, SearchRecord
+from optevo.store.versions import changes
+from optevo.workers import jobs
+from optevo.workers.cache import Answer
 from optevo.workers.lab import Lab
-from optevo.workers.pool import Lost
+from optevo.workers.pool import Job
 from optevo.workers.progress import duration
 
 _QUEUED_PER_WORKER = 4
@@ -42,15 +44,17 @@ def evolve(lab: Lab, config: Config) -> None:
     """Start the search in the lab's store or go on with it, until the budget is spent."""
     search = config.search
     lab.prepare(search.all_tasks)
-    ground = lab.store.get("groundwork", Groundwork)
-    if not ground:
+    record, now = lab.store.one(SearchRecord) or SearchRecord(validates=False), lab.versions()
+    if changed := changes(record.versions, now):
+        lab.progress.say(f"{'; '.join(changed)}: the run may not go on as it would have")
+    if not record.starts:
         # Tuning takes a while and changes little but numbers, so most faults show before it.
-        given = [settings.program(config, name) for name in search.warm_start]
-        starts = [from_tuned(each, 0) if search.tune_start else each for each in given]
-        _check_starts(search, Space.of(search, lab.facts[search.tasks[0]].tensors), starts)
-        ground = lab.run(groundwork(lab, config), "baseline")
-        lab.store.put(groundwork=ground)
-    Driver(lab, config, ground).run()
+        given = [parse(config.programs[name], name) for name in search.warm_start]
+        genomes = [from_tuned(each, 0) if search.tune_start else each for each in given]
+        _check_starts(search, Space.of(search, lab.facts[search.tasks[0]].tensors), genomes)
+        terms, starts = lab.run(terms_and_starts(config, lab.facts), "baseline")
+        lab.store.put(record := replace(record, versions=now, terms=terms, starts=starts))
+    Driver(lab, config, record).run()
 
 
 def _check_starts(search: Search, space: Space, starts: Sequence[Program]) -> None:
@@ -59,20 +63,29 @@ def _check_starts(search: Search, space: Space, starts: Sequence[Program]) -> No
             raise InputError(f"search.warm_start: {name} is outside the search space: {fault}")
 
 
+class _Pending(NamedTuple):
+    """A child that is not yet stored. `retried` is the id of the lost one that it repeats."""
+
+    proposal: Proposal
+    key: str
+    is_new: bool
+    answer: Answer
+    retried: int | None
+
+
 class Driver:
-    def __init__(self, lab: Lab, config: Config, ground: Groundwork) -> None:
+    def __init__(self, lab: Lab, config: Config, record: SearchRecord) -> None:
         self._lab, self._budget, search = lab, config.budget, config.search
-        starts = [parse(text) for text in ground.starts]
+        starts = [parse(text) for text in record.starts]
         self._space = Space.of(search, lab.facts[search.tasks[0]].tensors, starts)
         _check_starts(search, self._space, starts)
         self._lookahead, self._warned = search.lookahead, False
         self._evolution = Evolution(search, config.seed, self._space, starts)
-        self._assessor = Assessor(search, ground.stages, lab.handles)
-        self._cache = Cache(len(starts) if search.selective else math.inf)
+        self._state_of = lru_cache(4096)(partial(state_size, tensors=self._space.tensors))
+        self._assessor = Assessor(search, record.terms)
         self._totals = children.totals(lab.store)
-        self._pending: deque[tuple[Proposal, str, bool]] = deque()
-        self._results: dict[int, Assessment | Lost] = {}
-        self._in_flight = 0
+        self._retries = deque(self._totals.failures)
+        self._pending: deque[_Pending] = deque()
         self._began = time.monotonic()
 
     def run(self) -> None:
@@ -90,18 +103,16 @@ class Driver:
         if self._budget.minutes and self._elapsed() >= 60 * self._budget.minutes:
             # Time may run out just after a commit, and a resume must not then propose more.
             totals.elapsed = self._elapsed()
-            children.append(self._lab.store, [], totals)
+            self._lab.store.put(totals)
         self._lab.progress.settle()
 
     def _turn(self) -> None:
-        more_to_propose = self._propose()
+        more_to_propose, cache = self._propose(), self._lab.cache
         committed = self._commit()
         # Waiting is wrong only while a worker is idle and there may be a child to give it.
-        could_feed = (more_to_propose or committed) and self._in_flight < self._lab.pool.size
-        if self._in_flight and not could_feed:
-            for number, result in self._lab.pool.collect():
-                self._results[number] = result
-                self._in_flight -= 1
+        could_feed = (more_to_propose or committed) and cache.running < self._lab.pool.size
+        if cache.running and not could_feed:
+            deque(cache.collect(), maxlen=0)
         self._show()
         workers = self._lab.pool.size  # A cluster may grow at any time.
         if not self._warned and workers > 1 and self._lookahead < _QUEUED_PER_WORKER * workers:
@@ -113,63 +124,79 @@ class Driver:
 
     def _restore(self) -> None:
         """Go through the stored children as if they were proposed and trained again."""
+        member = lru_cache(maxsize=4096)(self._member)
         for child in children.select(self._lab.store):
-            in_turn = self._evolution.is_ready() and child.id == self._evolution.proposed
-            if not in_turn or not (child.assessment or child.key in self._cache):
-                raise self._lab.store.damaged("it lacks some children")
+            if not self._evolution.is_ready() or child.id != self._evolution.proposed:
+                break
             self._evolution.expect(trained=bool(child.assessment))
-            if child.assessment:
-                self._cache.fill(child.key, child.id, child.assessment)
-            assessment = child.assessment or self._cache.original(child.key)[1]
+            assessment = child.assessment or member(child.same_as or 0).assessment
             self._evolution.tell(Member(child.id, child.source, assessment))
         if self._evolution.proposed != self._totals.proposed:
             raise self._lab.store.damaged("it lacks some children")
 
+    def _member(self, number: int) -> Member:
+        for child in children.select(self._lab.store, "WHERE id = ?", number):
+            if child.assessment or (child.same_as is not None and child.same_as < number):
+                assessment = child.assessment or self._member(child.same_as or 0).assessment
+                return Member(number, child.source, assessment)
+        raise self._lab.store.damaged("it lacks some children")
+
     def _propose(self) -> bool:
         """Propose what can be, and say whether only the turn's end stopped that."""
-        evolution = self._evolution
+        evolution, cache = self._evolution, self._lab.cache
         for _ in range(_PROPOSALS_PER_TURN):
-            full = self._in_flight >= _QUEUED_PER_WORKER * self._lab.pool.size
+            full = cache.running >= _QUEUED_PER_WORKER * self._lab.pool.size
             if full or self._is_spent(evolution.proposed, self._elapsed()):
                 return False
             if not evolution.is_ready():
                 return False
-            proposal = evolution.ask()
+            retried = self._retries.popleft() if self._retries else None
+            proposal = evolution.ask() if retried is None else self._again(retried)
             key = fingerprint(proposal.program)
-            is_new = self._cache.claim(key, proposal.id)
-            evolution.expect(trained=is_new)
-            self._pending.append((proposal, key, is_new))
-            if is_new:
-                self._submit(proposal)
+            known = cache.find(key, partial(children.original, self._lab.store, key))
+            answer = known or cache.start(key, self._job(proposal))
+            evolution.expect(trained=not known)
+            self._pending.append(_Pending(proposal, key, not known, answer, retried))
         return True
 
-    def _submit(self, proposal: Proposal) -> None:
+    def _again(self, number: int) -> Proposal:
+        lost = children.child(self._lab.store, number)
+        parent = None if lost.parent is None else self._member(lost.parent)
+        return Proposal(self._evolution.proposed, parent, lost.mutation, lost.program())
+
+    def _job(self, proposal: Proposal) -> Job:
         parent = proposal.parent.assessment if proposal.parent else None
         model = parent if parent and parent.outcome == "ok" else None
         match = proposal.mutation not in OF_THE_FRAME
-        job = partial(self._assessor.assess, prune(proposal.program), model, proposal.pace, match)
-        self._lab.pool.submit(proposal.id, job)
-        self._in_flight += 1
+        begin = partial(self._assessor.assess, prune(proposal.program), model, proposal.pace, match)
+        return partial(jobs.run, self._lab.handles, begin)
 
     def _commit(self) -> int:
         batch = []
-        while self._pending and (
-            not self._pending[0][2] or self._pending[0][0].id in self._results
-        ):
+        while self._pending and self._pending[0].answer.result:
             batch.append(self._settle(*self._pending.popleft()))
             self._totals.count(batch[-1])
         if batch:
             children.append(self._lab.store, batch, self._totals)
+        for child in batch:
+            if child.outcome not in ("cached", "failed"):
+                self._lab.cache.release(child.key)
         return len(batch)
 
-    def _settle(self, proposal: Proposal, key: str, is_new: bool) -> Child:
-        program, same_as = proposal.program, None
-        if is_new:
-            result = self._results.pop(proposal.id)
-            assessment = Assessment("failed", program.lr) if isinstance(result, Lost) else result
-            self._cache.fill(key, proposal.id, assessment)
-        else:
-            same_as, assessment = self._cache.original(key)
+    def _settle(
+        self, proposal: Proposal, key: str, is_new: bool, answer: Answer, retried: int | None
+    ) -> Child:
+        program = proposal.program
+        if retried is not None:
+            del self._totals.failures[retried]
+        if isinstance(lost := answer.result, MachineError):
+            if not proposal.parent:
+                raise MachineError(f"a run of the warm start: {lost}")
+            self._totals.failures[proposal.id] = str(lost)
+            answer.result = Assessment("failed", program.lr)
+        if is_new:  # Children are settled in order, so this comes before any of its copies.
+            answer.result = proposal.id, answer.result
+        original, assessment = answer.result
         if self._space.framed:
             program = with_rate(program, assessment.lr)
         self._evolution.tell(Member(proposal.id, program, assessment))
@@ -179,13 +206,13 @@ class Driver:
             parent=proposal.parent.id if proposal.parent else None,
             mutation=proposal.mutation,
             outcome=assessment.outcome if is_new else "cached",
-            same_as=same_as,
+            same_as=None if is_new else original,
             key=key,
             fingerprint=key if program is proposal.program else fingerprint(live),
             fitness=fitness,
             statements=len(program.statements),
             live=len(live.statements),
-            state=state_size(live, self._space.tensors),
+            state=self._state_of(live),
             champion=fitness is not None and (best is None or fitness > best),
             elapsed=self._elapsed(),
             assessment=assessment if is_new else None,
@@ -196,7 +223,7 @@ class Driver:
         return time.monotonic() - self._began
 
     def _is_spent(self, proposed: int, elapsed: float) -> bool:
-        return self._progress(proposed, elapsed) >= 1 and proposed > 0
+        return self._progress(proposed, elapsed) >= 1 and proposed > 0 and not self._retries
 
     def _progress(self, proposed: int, elapsed: float) -> float:
         programs, minutes = self._budget.programs, self._budget.minutes

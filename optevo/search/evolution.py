@@ -14,7 +14,7 @@ from optevo.dsl.parsing.parser import parse
 from optevo.dsl.program import Program
 from optevo.search.mutator import mutate
 from optevo.search.space import Space
-from optevo.store.children import Assessment
+from optevo.store.search_records import Assessment
 
 _PENDING_PER_LOOKAHEAD = 50
 """Bounds the children in waiting when nearly all of them are cache hits."""

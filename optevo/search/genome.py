@@ -35,15 +35,15 @@ def decay_of(genome: Program) -> float:
     return genome.constants[0][1]
 
 
-def with_rate(genome: Program, lr: float, stretch: float = 1.0) -> Program:
-    """With decay adjusted to shrink the weights as much, over a run `stretch` times as long."""
-    if lr == genome.lr and stretch == 1:
+def with_rate(genome: Program, lr: float) -> Program:
+    """With decay adjusted to shrink the weights as much."""
+    if lr == genome.lr:
         return genome
-    decay = rounded(decay_of(genome) * genome.lr / lr / stretch)
+    decay = rounded(decay_of(genome) * genome.lr / lr)
     return replace(genome, lr=lr, constants=((WEIGHT_DECAY, decay),))
 
 
-def from_tuned(program: Program, shrink_per_step: float) -> Program:
+def from_tuned(program: Program, decay_per_step: float) -> Program:
     """The genome of a warm start, which comes tuned but for its decay."""
     if WEIGHT_DECAY in dict(program.constants):
         program = program.with_constants(**{WEIGHT_DECAY: 0.0})
@@ -53,7 +53,7 @@ def from_tuned(program: Program, shrink_per_step: float) -> Program:
     )
     while (shorter := tidy(replace(core, statements=tuple(map(_zeroed, core.statements))))) != core:
         core = shorter
-    return framed(core, program.lr, rounded(shrink_per_step / program.lr))
+    return framed(core, program.lr, rounded(decay_per_step / program.lr))
 
 
 def _zeroed(statement: Statement) -> Statement:

@@ -1,87 +1,20 @@
 """A run folder's database: one writer, any number of readers, and nothing in it that executes."""
 
-import json
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter
 
 from optevo.errors import InputError
+from optevo.store.format_1 import migrate
+from optevo.store.tables import FORMAT_VERSION, SCHEMA, Store
 
-T = TypeVar("T")
-
-FORMAT_VERSION = 1
 FILENAME = "run.sqlite"
 _APPLICATION_ID = int.from_bytes(b"oevo")
-_SCHEMA = f"""
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE documents (name TEXT PRIMARY KEY, json TEXT NOT NULL);
-CREATE TABLE trials (
-    key TEXT PRIMARY KEY, stage TEXT NOT NULL, name TEXT NOT NULL, source TEXT NOT NULL,
-    task TEXT NOT NULL, seed INTEGER NOT NULL, steps INTEGER NOT NULL, batch_size INTEGER,
-    points INTEGER NOT NULL, test INTEGER NOT NULL, result TEXT NOT NULL
-);
-CREATE TABLE children (
-    id INTEGER PRIMARY KEY, parent INTEGER, mutation TEXT NOT NULL, outcome TEXT NOT NULL,
-    same_as INTEGER, key TEXT NOT NULL, fingerprint TEXT NOT NULL, fitness REAL,
-    statements INTEGER NOT NULL, live INTEGER NOT NULL, state REAL NOT NULL,
-    champion INTEGER NOT NULL, elapsed REAL NOT NULL, assessment TEXT, source TEXT NOT NULL
-);
-CREATE INDEX ranking ON children (fitness DESC, id) WHERE outcome = 'ok';
-CREATE INDEX champions ON children (id) WHERE champion;
-"""
-
-
-class Store:
-    """Open one with `reading`, `writing` or `creating`."""
-
-    def __init__(self, connection: sqlite3.Connection, folder: Path | None) -> None:
-        self._connection, self.folder = connection, folder
-
-    def rows(self, query: str, *parameters: Any) -> Iterator[Any]:
-        return self._connection.execute(query, parameters)
-
-    def insert(self, table: str, rows: Sequence[Sequence[Any]], **documents: Any) -> None:
-        """Add rows and replace documents, all or nothing."""
-        with self._connection:
-            if rows:
-                marks = ", ".join("?" * len(rows[0]))
-                self._connection.executemany(f"REPLACE INTO {table} VALUES ({marks})", rows)
-            named = [(name, to_json(value)) for name, value in documents.items()]
-            self._connection.executemany("REPLACE INTO documents VALUES (?, ?)", named)
-
-    def put(self, **documents: Any) -> None:
-        self.insert("documents", [], **documents)
-
-    def get(self, name: str, kind: type[T]) -> T | None:
-        row = next(self.rows("SELECT json FROM documents WHERE name = ?", name), None)
-        return self.decode(row[0], kind) if row else None
-
-    def add_to(self, name: str, kind: type[list[T]], item: T) -> None:
-        """Append to the list `name`, unless it holds an equal item."""
-        items = self.get(name, kind) or []
-        self.put(**{name: items + [item] * (item not in items)})
-
-    def decode(self, text: str, kind: type[T]) -> T:
-        try:
-            return cast(T, _adapter(cast(Any, kind)).validate_python(json.loads(text)))
-        except (ValueError, TypeError, RecursionError):
-            raise self.damaged("a record is unreadable") from None
-
-    def damaged(self, cause: str) -> InputError:
-        return InputError(f"{self.folder}: the run's store is damaged: {cause}")
-
-
-def to_json(value: Any) -> str:
-    """JSON as Python writes it, in which an infinite loss is `Infinity`."""
-    return json.dumps(value, default=vars, separators=(",", ":"))
 
 
 def is_run(folder: Path) -> bool:
@@ -111,10 +44,10 @@ def refuse_busy(folder: Path) -> None:
 
 @contextmanager
 def reading(folder: Path) -> Iterator[Store]:
-    """Sees the run as it was at one moment, and never blocks its writer."""
+    """Sees the run as it was at one moment, changes nothing, and never blocks its writer."""
     with _explained(folder), closing(_connect(folder, "ro")) as connection:
-        connection.execute("BEGIN")
-        yield Store(connection, folder)
+        connection.execute("PRAGMA temp_store = MEMORY")
+        yield _begun(connection, folder, writes=False)
 
 
 @contextmanager
@@ -125,17 +58,19 @@ def writing(folder: Path) -> Iterator[Store]:
             if next(found.rows("PRAGMA quick_check(1)")) != ("ok",):
                 raise found.damaged("its pages do not fit together")
         with _write_ahead(folder) as connection:
-            yield Store(connection, folder)
+            with connection:
+                store = _begun(connection, folder, writes=True)
+            yield store
 
 
 @contextmanager
-def creating(folder: Path | None, **documents: Any) -> Iterator[Store]:
-    """A new run that holds `documents`. Without a folder it lives in memory.
+def creating(folder: Path | None, *records: Any) -> Iterator[Store]:
+    """A new run that holds `records`. Without a folder it lives in memory.
 
     If bad input ends it before it has a result, it is removed, to make way for the mended command.
     """
     if folder is None:
-        with closing(_new(":memory:", documents)) as connection:
+        with closing(_new(":memory:", records)) as connection:
             yield Store(connection, None)
         return
     refuse_existing(folder)
@@ -145,7 +80,7 @@ def creating(folder: Path | None, **documents: Any) -> Iterator[Store]:
         # Built aside and renamed, so that a kill leaves either a run that resumes or none.
         draft = folder / _DRAFT
         draft.unlink(missing_ok=True)
-        _new(draft, documents).close()
+        _new(draft, records).close()
         draft.rename(folder / FILENAME)
         with _write_ahead(folder) as connection:
             try:
@@ -164,14 +99,25 @@ _ANY_RESULT = (
 _ANY_CODE = "SELECT 1 FROM sqlite_master WHERE type NOT IN ('table', 'index')"
 
 
-def _new(path: Path | str, documents: dict[str, Any]) -> sqlite3.Connection:
+def _new(path: Path | str, records: Sequence[Any]) -> sqlite3.Connection:
     with ExitStack() as on_failure:
         connection = on_failure.enter_context(closing(sqlite3.connect(path)))
         connection.execute("PRAGMA journal_mode = MEMORY")
-        connection.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
-        Store(connection, None).put(**documents)
+        header = f"PRAGMA application_id={_APPLICATION_ID}; PRAGMA user_version={FORMAT_VERSION};"
+        connection.executescript(f"BEGIN; {header} {SCHEMA} COMMIT;")
+        for record in records:
+            Store(connection, None).put(record, None)
         on_failure.pop_all()
     return connection
+
+
+def _begun(connection: sqlite3.Connection, folder: Path, *, writes: bool) -> Store:
+    """In a transaction, and in today's format."""
+    store = Store(connection, folder)
+    store.rows("BEGIN")
+    if next(store.rows("PRAGMA user_version")) == (1,):
+        migrate(store, in_place=writes)
+    return store
 
 
 def _remove(folder: Path, *, whole: bool) -> None:
@@ -255,8 +201,3 @@ def _explained(folder: Path) -> Iterator[None]:
         else:
             cause = f"the run's store is damaged ({error})"
         raise InputError(f"{folder}: {cause}") from error
-
-
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)

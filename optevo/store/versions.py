@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from importlib import metadata
 
 from optevo.dsl.analysis.fingerprint import FINGERPRINT_VERSION
-from optevo.store.database import FORMAT_VERSION
 
-SEARCH_VERSION = 3
+SEARCH_VERSION = 4
 """Raise this whenever a config and seed would give other children than they did."""
 
 
 def versions(processor: str) -> dict[str, str]:
-    own = {"format": FORMAT_VERSION, "fingerprint": FINGERPRINT_VERSION, "search": SEARCH_VERSION}
+    own = {"fingerprint": FINGERPRINT_VERSION, "search": SEARCH_VERSION}
     found = {name: str(version) for name, version in own.items()}
     found |= {"python": platform.python_version(), "processor": processor}
     return found | {name: _installed(name) for name in ("optevo", "jax", "jaxlib", "numpy")}

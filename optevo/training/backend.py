@@ -5,6 +5,7 @@ import time
 from importlib import import_module
 from typing import Protocol
 
+from optevo.errors import MachineError
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.task import Task
 from optevo.training.result import Result
@@ -24,6 +25,14 @@ class Backend(Protocol):
 
 _kept: dict[Task, tuple[Backend, float]] = {}
 """Each with when it was last asked for, the latest last."""
+
+
+def train(task: Task, trial: Trial) -> Result:
+    """Every trial of every job ends here."""
+    try:
+        return backend_of(task).train(trial)
+    except MemoryError:
+        raise MachineError("it ran out of memory") from None
 
 
 def backend_of(task: Task) -> Backend:

@@ -1,73 +1,120 @@
-"""Whether one program's losses are lower than another's, by more than chance."""
+"""The one measure of gain: how many times the baseline's run must double to reach the same loss.
+
+A gain of 1 is a speed-up of 2. Only the order and spacing of losses count, so no offset or
+positive scale of the loss changes it.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, variance
+from functools import cached_property
+from itertools import pairwise
+from statistics import fmean, stdev
 from typing import Literal
 
-Verdict = Literal["better", "worse", "undecided"]
-CONFIDENCE = 0.95
+from optevo.training.procedure import Procedure
+
+LOWEST = -4.0
+"""The gain of a run that diverges, or that does as badly."""
+
+_SHORTEST, _SHORTEST_IF_FLAT = -2, -8
+
+Bound = Literal["", ">", "<", "~"]
 
 
 @dataclass(frozen=True)
-class Effect:
-    """A mean gain and its confidence interval, which one seed cannot give."""
+class Baseline:
+    """An optimizer's final loss against the length of its run.
 
-    gain: float
-    low: float | None
-    high: float | None
-    verdict: Verdict
-
-    def __str__(self) -> str:
-        if self.low is None or self.high is None:
-            return f"{self.gain:+.2%}"
-        return f"{self.gain:+.2%} [{self.low:+.2%}, {self.high:+.2%}]"
-
-
-def gain(baseline: float, loss: float) -> float:
-    """How much lower `loss` is, as a share of the larger of the two. Divergence counts as 1."""
-    if baseline == loss:
-        return 0.0
-    if math.isinf(baseline) or math.isinf(loss):
-        return math.copysign(1, baseline - loss)
-    return (baseline - loss) / max(abs(baseline), abs(loss))
-
-
-def effect(
-    baseline: Sequence[Sequence[float]], losses: Sequence[Sequence[float]], margin: float = 0
-) -> Effect:
-    """From losses by task and then by seed, paired by both.
-
-    The tasks are taken as given and the seeds as drawn at random, so the interval is Student's
-    for a mean over strata, with Satterthwaite's degrees of freedom. A run in which the baseline
-    diverged is left out, since beating it shows nothing. Diverging where it did not is `worse`.
+    Attributes:
+        losses: For each number of doublings of the task's length, 0 among them, by seed.
     """
-    pairs = [
-        [pair for pair in zip(*task, strict=True) if math.isfinite(pair[0])]
-        for task in zip(baseline, losses, strict=True)
-    ]
-    gains = [[gain(*pair) for pair in task] for task in pairs]
-    mean = fmean(fmean(task or [0.0]) for task in gains)
-    unsafe = any(math.isinf(loss) for task in pairs for _, loss in task)
-    if min(map(len, gains)) < 2:
-        return Effect(mean, None, None, "worse" if unsafe else "undecided")
-    half = half_width(gains)
-    verdict: Verdict = "undecided"
-    if unsafe or mean + half < -margin:
-        verdict = "worse"
-    elif mean - half > margin:
-        verdict = "better"
-    return Effect(mean, mean - half, mean + half, verdict)
+
+    losses: dict[int, list[float]]
+
+    def gains(self, losses: Sequence[float]) -> list[float]:
+        """For runs of the task's length on the same seeds, less those that diverged here."""
+        own = [losses[seed] for seed in self._seeds]
+        if len(self._falling) < 2:
+            return [0.0] * len(own)
+        # What a seed does to any run is taken out, by the baseline's runs of about that loss.
+        nearest = min(self._means, key=lambda n: (abs(self._means[n] - fmean(own)), abs(n)))
+        luck = [self.losses[nearest][seed] - self._means[nearest] for seed in self._seeds]
+        zero = self._doublings(self._means[0])
+        return [max(self._doublings(x - y) - zero, LOWEST) for x, y in zip(own, luck, strict=True)]
+
+    def bound(self, losses: Sequence[float]) -> Bound:
+        """Whether the gain of these losses lies beyond the lengths that were run."""
+        if len(self._falling) < 2:
+            return "~"
+        mean, (first, *_, last) = fmean(losses[seed] for seed in self._seeds), self._falling
+        if mean < self._means[last]:
+            return "~" if self.stalls else ">"
+        return "<" if mean > self._means[first] else ""
+
+    @property
+    def stalls(self) -> bool:
+        """Whether its longest run was no better than a shorter one."""
+        return self._falling[-1:] != [max(self.losses)]
+
+    @property
+    def learns(self) -> bool:
+        return len(self._falling) > 1
+
+    @property
+    def most(self) -> float:
+        """The gain of its own best run."""
+        return self._falling[-1] - self._doublings(self._means[0]) if self.learns else 0.0
+
+    def of_seed(self, seed: int) -> "Baseline":
+        """For judging single runs. The slopes stay those of the mean, which are less noisy."""
+        luck = self.losses[0][seed] - self._means[0]
+        return Baseline({n: [self._means[n] + luck] for n in {0, *self._falling}})
+
+    @cached_property
+    def _seeds(self) -> list[int]:
+        return [seed for seed, loss in enumerate(self.losses[0]) if math.isfinite(loss)]
+
+    @cached_property
+    def _means(self) -> dict[int, float]:
+        lengths = sorted(self.losses) if self._seeds else []
+        means = {n: fmean(self.losses[n][seed] for seed in self._seeds) for n in lengths}
+        return {n: mean for n, mean in means.items() if math.isfinite(mean)}
+
+    @cached_property
+    def _falling(self) -> list[int]:
+        """The lengths at which the loss is below that of all shorter ones by more than chance."""
+        kept = list(self._means)[:1]
+        for n in list(self._means)[1:]:
+            drops = [self.losses[kept[-1]][seed] - self.losses[n][seed] for seed in self._seeds]
+            chance = stdev(drops) / len(drops) ** 0.5 if len(drops) > 1 else 0
+            kept += [n] * (fmean(drops) > chance)
+        return kept
+
+    def _doublings(self, loss: float) -> float:
+        """Straight between two lengths, and beyond the ends along the last stretch."""
+        stretches = list(pairwise(self._falling))
+        a, b = next((each for each in stretches if loss >= self._means[each[1]]), stretches[-1])
+        return a + (b - a) * (self._means[a] - loss) / (self._means[a] - self._means[b])
 
 
-def half_width(gains: Sequence[Sequence[float]]) -> float:
-    """Of the interval for a mean over strata, each of which has two values or more."""
-    from scipy.special import stdtrit
+def measure_baseline(
+    losses_at: Callable[[float], Procedure[list[float]]],
+    rivals: Sequence[Sequence[float]] = (),
+    longest: float = 1,
+) -> Procedure[Baseline]:
+    """Halve and double the baseline's run until its losses span those of the `rivals`.
 
-    parts = [variance(each) / len(each) / len(gains) ** 2 for each in gains]
-    if not (total := sum(parts)):
-        return 0.0
-    shares = zip(parts, gains, strict=True)
-    freedom = 1 / sum((part / total) ** 2 / (len(each) - 1) for part, each in shares)
-    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(total)
+    `losses_at` trains it for a multiple of the task's length, which is `longest` at most.
+    """
+    found = Baseline(dict(zip((0, -1), (yield [losses_at(1), losses_at(1 / 2)]), strict=True)))
+    while True:
+        bounds = {found.bound(each) for each in rivals if math.inf not in each}
+        low, high = min(found.losses), max(found.losses)
+        floor = _SHORTEST if found.learns else _SHORTEST_IF_FLAT
+        wanted = [low - 1] * (low > floor and ("<" in bounds or not found.learns))
+        wanted += [high + 1] * (">" in bounds and 2 ** (high + 1) <= longest)
+        if not wanted:
+            return found
+        more = yield [losses_at(2.0**n) for n in wanted]
+        found = Baseline(found.losses | dict(zip(wanted, more, strict=True)))

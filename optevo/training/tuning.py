@@ -1,15 +1,13 @@
-"""Tunes any program's learning rate and weight decay, on a grid that is the same for all."""
+"""The one tuner. It finds any contestant's setting, on a grid that is the same for all."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 
-from optevo.dsl.program import Program
-from optevo.training.contestant import ProgramContestant
+from optevo.training.contestant import Contestant
 from optevo.training.procedure import Procedure
-from optevo.training.result import Result
 from optevo.training.setting import Setting, near_one, rounded
 from optevo.training.trial import Trial
 
@@ -19,34 +17,40 @@ BETAS = {"b1": 2, "beta": 2, "momentum": 2, "b2": 4}
 WIDENINGS = 6
 """How many points a best value on a grid's edge may add to it."""
 
-FIRST_SHRINK = 0.3
+FIRST_DECAY = 0.3
 
 
 @dataclass(frozen=True)
 class Tuner:
-    """Tunes `program` for the mean logarithm of its losses in the `like` trials."""
+    """Tunes a contestant on a task, for its mean loss over `seeds`."""
 
-    program: Program
-    like: Sequence[Trial]
+    contestant: Contestant
+    task: str
+    seeds: Sequence[int]
+    steps: int
+    batch_size: int | None = None
 
-    def trials(self, setting: Setting, like: Iterable[Trial] = ()) -> list[Trial]:
-        trials = like or self.like
-        return [
-            replace(t, contestant=ProgramContestant(self.program).with_setting(setting, t.steps))
-            for t in trials
-        ]
+    def at(self, setting: Setting) -> Contestant:
+        return self.contestant.with_setting(setting, self.steps)
+
+    def losses(self, setting: Setting, seeds: Sequence[int] = ()) -> Procedure[list[float]]:
+        """By default on the seeds that tuning uses."""
+        run = partial(Trial, self.at(setting), self.task)
+        results = yield [run(seed, self.steps, self.batch_size) for seed in seeds or self.seeds]
+        return [result.loss for result in results]
+
+    def longer(self, times: float) -> "Tuner":
+        return replace(self, steps=max(round(self.steps * times), 1))
 
     def score(self, setting: Setting) -> Procedure[float]:
-        results: list[Result] = yield self.trials(setting)
-        # Like the logarithm for ordinary losses, and still defined for zero and negative ones.
-        return fmean(math.asinh(result.loss * 1e12) for result in results)
+        return fmean((yield from self.losses(setting)))
 
     def tune(self, start: Setting, *, wide: bool, betas: bool = False) -> Procedure[Setting]:
         """The learning rate, then decay, then any betas if asked, then the rate more finely."""
         best = (yield from self.scan(start)) if wide else start
         best = yield from self.rate(best, 2)
         best = yield from self.decay(best)
-        own = dict(self.program.constants)
+        own = self.contestant.settings
         for name in BETAS if betas else ():
             if 0 <= own.get(name, -1) < 1:
                 best = yield from self._beta(best, name)
@@ -63,23 +67,31 @@ class Tuner:
     def rate(self, start: Setting, factor: float, widenings: int = WIDENINGS) -> Procedure[Setting]:
         return self._line(partial(_rescaled, start, factor), range(-1, 2), widenings)
 
+    def rate_between(self, start: Setting, widenings: int) -> Procedure[Setting]:
+        """The vertex of a parabola through the best of some rates 2 apart, and its neighbours."""
+        scores = yield from self._scores(partial(_rescaled, start, 2), range(-1, 2), widenings)
+        best = _best(scores)
+        low, high = (scores.get(best + n, math.inf) for n in (-1, 1))
+        bend = low - 2 * scores[best] + high
+        return _rescaled(start, 2, best + ((low - high) / bend / 2 if 0 < bend < math.inf else 0))
+
     def decay(self, start: Setting) -> Procedure[Setting]:
         if start.decay is None:
             return start
-        centre, none = start.decay or FIRST_SHRINK, replace(start, decay=0.0)
+        centre, none = start.decay or FIRST_DECAY, replace(start, decay=0.0)
 
         def point(n: int) -> Setting:
             return replace(start, decay=rounded(centre * 3**n, 6))
 
         without, *found = yield [self.score(each) for each in (none, point(0), point(1))]
         # Zero may beat a large decay and yet lose to a smaller one, which is then looked for.
-        if without <= min(found) and centre <= FIRST_SHRINK:
+        if without <= min(found) and centre <= FIRST_DECAY:
             return none
         best = yield from self._line(point, range(2), 3)
         return none if without <= (yield from self.score(best)) else best
 
     def _beta(self, start: Setting, name: str) -> Procedure[Setting]:
-        gap = 1 - start.constants.get(name, dict(self.program.constants)[name])
+        gap = 1 - start.constants.get(name, self.contestant.settings[name])
 
         def point(n: int) -> Setting:
             beta = near_one(min(max(gap * BETAS[name] ** n, 1e-5), 1))
@@ -90,7 +102,12 @@ class Tuner:
     def _line(
         self, point: Callable[[int], Setting], grid: Sequence[int], widenings: int, below: int = 1
     ) -> Procedure[Setting]:
-        """The best point on a line, which grows until one point lies above it and `below` below."""
+        return point(_best((yield from self._scores(point, grid, widenings, below))))
+
+    def _scores(
+        self, point: Callable[[int], Setting], grid: Sequence[int], widenings: int, below: int = 1
+    ) -> Procedure[dict[int, float]]:
+        """Of a line, which grows until one point lies above the best and `below` below it."""
         scores = dict(zip(grid, (yield [self.score(point(n)) for n in grid]), strict=True))
         for _ in range(widenings):
             best, low, high = _best(scores), min(scores), max(scores)
@@ -103,12 +120,13 @@ class Tuner:
             else:
                 break
             scores[beyond] = yield from self.score(point(beyond))
-        return point(_best(scores))
+        return scores
 
 
-def _rescaled(start: Setting, factor: float, n: int) -> Setting:
-    """Kept to powers of the root of 2, so that two routes to a point give one trial."""
-    return replace(start, scale=2 ** (round(2 * math.log2(start.scale * factor**n)) / 2))
+def _rescaled(start: Setting, factor: float, n: float) -> Setting:
+    """Rounded in its logarithm, so that two routes to a point give one trial."""
+    exponent = round(1024 * math.log2(start.scale * factor**n)) / 1024
+    return replace(start, scale=2**exponent) if n else start
 
 
 def _best(scores: dict[int, float]) -> int:

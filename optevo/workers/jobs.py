@@ -1,16 +1,21 @@
 """What a worker does. JAX is imported inside the functions, so that a driver can name them."""
 
 import pickle
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import TypeVar
 
 from optevo.errors import InputError
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.task import Task
-from optevo.training.backend import backend_of
+from optevo.training import backend
+from optevo.training.procedure import Procedure, run_in_turn
 from optevo.training.result import Result
 from optevo.training.trial import Trial
 from optevo.workers.pool import shared
+
+T = TypeVar("T")
 
 OWN = "own/"
 """Starts the handle of a task that the driver built. Any other handle is a built-in's name."""
@@ -20,11 +25,16 @@ IN_PROCESS: dict[str, Task] = {}
 
 
 def train(handle: str, trial: Trial) -> Result:
-    return backend_of(_task(handle, trial.batch_size)).train(trial)
+    return backend.train(_task(handle, trial.batch_size), trial)
+
+
+def run(handles: Mapping[str, str], begin: Callable[[], Procedure[T]]) -> T:
+    """A whole procedure, whose trials are too short and too many for a round trip each."""
+    return run_in_turn(begin(), cache(lambda trial: train(handles[trial.task], trial)))
 
 
 def describe(handle: str, name: str, origin: str) -> TaskFacts:
-    return backend_of(_task(handle, None)).describe(name, origin)
+    return backend.backend_of(_task(handle, None)).describe(name, origin)
 
 
 def platform() -> str:

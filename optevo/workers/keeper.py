@@ -15,8 +15,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-MAX_TEMP_PATH = 22
-"""Ray's sockets lie 80 bytes below the temp folder, and a socket's path holds about 103."""
+MAX_TEMP_PATH = 18
+"""Ray's sockets lie 84 bytes below the temp folder, and a socket's path holds about 103."""
 PR_SET_CHILD_SUBREAPER = 36
 
 

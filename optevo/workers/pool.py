@@ -1,9 +1,10 @@
-"""Where jobs run: the interface that the search and the funnel see, and its in-process form."""
+"""Where jobs run: the interface that the lab sees, and its in-process form."""
 
 from collections import deque
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Any, Protocol
+
+from optevo.errors import MachineError
 
 Job = Callable[[], Any]
 """A picklable function of no arguments, whose result depends on nothing but the job."""
@@ -21,11 +22,12 @@ def receive(name: str, payload: bytes) -> None:
     _shared[name] = payload
 
 
-@dataclass(frozen=True)
-class Lost:
-    """Stands for the result of a job that killed or hung every worker it was given to."""
-
-    reason: str
+def outcome(job: Job) -> Any:
+    """The job's result, or the `MachineError` that stands for it."""
+    try:
+        return job()
+    except MachineError as error:
+        return error.with_traceback(None)
 
 
 class Pool(Protocol):
@@ -44,7 +46,8 @@ class Pool(Protocol):
     def collect(self) -> list[tuple[Any, Any]]:
         """Wait briefly, and return the `(key, result)` pairs that are new, which may be none.
 
-        An exception that a job raised is raised here.
+        A job that its machine lost has a `MachineError` as its result. Any other exception that
+        a job raised is raised here.
         """
 
 
@@ -66,4 +69,4 @@ class LocalPool:
         if not self._queue:
             return []
         key, job = self._queue.popleft()
-        return [(key, job())]
+        return [(key, outcome(job))]

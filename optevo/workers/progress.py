@@ -4,6 +4,9 @@
 class Progress:
     """Says nothing. The terminal has a subclass."""
 
+    if_stopped = "nothing new was saved"
+    """What would be true, and what to do next, if the job were interrupted now."""
+
     def say(self, line: str) -> None:
         """Something that should stay on the screen."""
 

@@ -1,4 +1,4 @@
-"""Ray actors as a `Crew`, on a private local Ray or on an existing cluster.
+"""Ray actors as `Workers`, on a private local Ray or on an existing cluster.
 
 Run as a program, this module is the head of the private Ray.
 """
@@ -17,14 +17,14 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, chdir, contextmanager
-from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
+import cloudpickle
 import ray
-from ray import _raylet, cloudpickle
-from ray._private import ray_constants, services
+from ray import _raylet
+from ray._private import ray_constants
 from ray._private import worker as ray_worker
 from ray.exceptions import (
     ActorDiedError,
@@ -41,7 +41,7 @@ from optevo.workers.environment import environment
 from optevo.workers.jax_settings import prefer_defaults
 from optevo.workers.keeper import kept
 from optevo.workers.needs import Needs
-from optevo.workers.pool import Job, receive
+from optevo.workers.pool import Job, outcome, receive
 
 OBJECT_STORE_BYTES = 200 * 2**20
 """For the private Ray. What does not fit goes to its temp folder."""
@@ -83,7 +83,7 @@ class Worker:
     def run(self, job: Job) -> Reply:
         start = time.perf_counter()
         try:
-            return Returned(job(), time.perf_counter() - start)
+            return Returned(outcome(job), time.perf_counter() - start)
         except Exception as error:
             return Raised(_portable(error))
 
@@ -92,14 +92,14 @@ def _portable(error: Exception) -> Exception:
     """The error with its traceback as a note, or a stand-in if it would not survive pickling."""
     note = f"In a worker:\n{''.join(traceback.format_exception(error))}"
     try:
-        cloudpickle.loads(cloudpickle.dumps(error))  # type: ignore[no-untyped-call]
+        cloudpickle.loads(cloudpickle.dumps(error))
     except Exception:
         error = RuntimeError(f"{type(error).__name__}: {error}")
     error.add_note(note)
     return error
 
 
-class RayCrew:
+class RayWorkers:
     """Keeps one actor for each GPU share that `places` lists."""
 
     def __init__(
@@ -115,7 +115,7 @@ class RayCrew:
         self._payloads: dict[str, Any] = {}
         self._unwanted: deque[tuple[float, Any]] = deque()
 
-    def hire(self) -> list[Hashable]:
+    def grow(self) -> list[Hashable]:
         places = self._places()
         vacant = Counter(places) - Counter(self._shares.values())
         room = max(0, len(places) - len(self._shares))
@@ -129,13 +129,13 @@ class RayCrew:
             worker.receive.remote(name, payload)
         return worker
 
-    def dismiss(self, worker: Any) -> None:
+    def stop(self, worker: Any) -> None:
         ray.kill(worker)
         del self._shares[worker]
 
-    def dismiss_all(self) -> None:
+    def stop_all(self) -> None:
         for worker in list(self._shares):
-            self.dismiss(worker)
+            self.stop(worker)
 
     def send(self, worker: Any, job: Job) -> Any:
         call = worker.run.remote(job)
@@ -179,7 +179,7 @@ def _reply(future: Future[Reply]) -> Reply:
 
 
 @contextmanager
-def private_crew(workers: int | None, needs: Needs, cores: int) -> Iterator[RayCrew]:
+def private_workers(workers: int | None, needs: Needs, cores: int) -> Iterator[RayWorkers]:
     """Workers on a Ray of their own, which has a fresh token and stays on loopback."""
     if ray.is_initialized():
         raise InputError(
@@ -203,7 +203,7 @@ def private_crew(workers: int | None, needs: Needs, cores: int) -> Iterator[RayC
                 f"{workers or 1} worker(s) with gpus = {needs.gpus} do not fit on the "
                 f"{gpus:g} GPU(s) of this machine"
             )
-        yield RayCrew(lambda: places, needs.cpus, str(Path.home()), num_cpus=1)
+        yield RayWorkers(lambda: places, needs.cpus, str(Path.home()), num_cpus=1)
 
 
 def _await_address(head: subprocess.Popen[str]) -> str:
@@ -219,7 +219,7 @@ def _serve(cpus: int, folder: Path) -> None:
     """Be the head of a private Ray until killed."""
     # Unless it finds this file, Ray asks the cloud metadata addresses where it is running.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ["HOME"] = str(folder)
+    os.environ["HOME"] = os.environ["RAY_TMPDIR"] = str(folder)
     # Nobody reads the pipe after the address, so Ray's processes must not inherit it and fill it.
     pipe = os.fdopen(os.dup(1), "w", buffering=1)
     with (folder / "head.log").open("w") as log:
@@ -233,14 +233,13 @@ def _serve(cpus: int, folder: Path) -> None:
         include_dashboard=False,
         log_to_driver=False,
         logging_level=logging.ERROR,
-        _temp_dir=str(folder),
     )
     print(f"\n{READY}{ray.get_runtime_context().gcs_address}", file=pipe)
     threading.Event().wait()
 
 
 @contextmanager
-def cluster_crew(workers: int | None, needs: Needs, address: str) -> Iterator[RayCrew]:
+def cluster_workers(workers: int | None, needs: Needs, address: str) -> Iterator[RayWorkers]:
     """Workers on an existing cluster: as many as fit at any time, or else `workers` at most."""
 
     def places() -> list[float]:
@@ -257,17 +256,14 @@ def cluster_crew(workers: int | None, needs: Needs, address: str) -> Iterator[Ra
         elif address != "auto":
             raise InputError(f"this process is already connected to Ray; use 'auto', not {address}")
         threads = {"env_vars": ONE_THREAD}
-        crew = RayCrew(places, needs.cpus, None, num_cpus=needs.cpus, runtime_env=threads)
-        stack.callback(crew.dismiss_all)
-        yield crew
+        actors = RayWorkers(places, needs.cpus, None, num_cpus=needs.cpus, runtime_env=threads)
+        stack.callback(actors.stop_all)
+        yield actors
 
 
 def _join(stack: ExitStack, address: str) -> None:
-    find_node = partial(services.get_node_to_connect_for_driver, timeout_seconds=5)
-    once = (ray_constants, "NUM_REDIS_GET_RETRIES", 1)
-    briefly = (services, "get_node_to_connect_for_driver", find_node)
     try:
-        stack.enter_context(_connected(address, {**IMPATIENT, **os.environ}, once, briefly))
+        stack.enter_context(_connected(address, {**IMPATIENT, **os.environ}))
     except AuthenticationError as error:
         raise InputError(
             f"the Ray cluster at {address} needs its token: set RAY_AUTH_MODE and RAY_AUTH_TOKEN "
@@ -282,12 +278,12 @@ def _join(stack: ExitStack, address: str) -> None:
 
 
 @contextmanager
-def _connected(
-    address: str, variables: Mapping[str, str], *extra: tuple[Any, str, Any]
-) -> Iterator[None]:
-    """Connect this process under other settings than Ray may have read when it was imported."""
+def _connected(address: str, variables: Mapping[str, str]) -> Iterator[None]:
+    """Connect this process under other settings than Ray may have read when it was imported.
+
+    Ray has no public way to do that, so these private names are why its version is bounded.
+    """
     overrides = [
-        *extra,
         # Or Ray swaps a loopback address for the outward one, found by routing to a public host.
         (ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Under `uv run` Ray would upload the working folder and build an environment per worker.

@@ -1,5 +1,6 @@
 """Opens the workers and the store that one command needs, in a safe order."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import TypedDict, Unpack
 
 from optevo.configs.schema import Config
 from optevo.proxy_tasks.named import TaskSet
-from optevo.store import database as store
+from optevo.store import database
+from optevo.store.tables import RunRecord, Store
 from optevo.workers.lab import Lab
 from optevo.workers.progress import Progress
 from optevo.workers.start import open_pool
@@ -31,7 +33,7 @@ class Where(TypedDict, total=False):
 def session(
     config: Config,
     tasks: TaskSet,
-    opening: AbstractContextManager[store.Store],
+    opening: AbstractContextManager[Store],
     **where: Unpack[Where],
 ) -> Iterator[Lab]:
     """The workers start first, so that a wrong address leaves no empty run behind."""
@@ -45,14 +47,17 @@ def session(
         opening as opened,
         closing(Lab(pool, opened, tasks, progress)) as lab,
     ):
+        if opened.folder:
+            again = f"repeat the command with --out {shlex.quote(str(opened.folder))}"
+            progress.if_stopped = f"all that finished is saved; to go on, {again}"
         yield lab
 
 
-def new_or_existing(out: Path | None, config: Config) -> AbstractContextManager[store.Store]:
+def new_or_existing(out: Path | None, config: Config) -> AbstractContextManager[Store]:
     """For jobs that only add to a run. Without a folder the results are kept in memory."""
-    if out and store.is_run(out):
-        store.refuse_busy(out)
-        return store.writing(out)
+    if out and database.is_run(out):
+        database.refuse_busy(out)
+        return database.writing(out)
     if out:
-        store.refuse_existing(out)
-    return store.creating(out, config=config.model_dump())
+        database.refuse_existing(out)
+    return database.creating(out, RunRecord(config))

@@ -15,6 +15,8 @@ from optevo.workers.pool import LocalPool, Pool
 
 JOB_TIMEOUT = 3600.0
 CONNECT_TIMEOUT = 4.0
+_FAIL_FAST = {"RAY_NUM_REDIS_GET_RETRIES": "1", "RAY_gcs_server_request_timeout_seconds": "5"}
+"""Or Ray would try for minutes to join a cluster that this machine is no node of."""
 
 
 @contextmanager
@@ -51,15 +53,16 @@ def open_pool(
     if address not in (None, "auto"):
         _check_reachable(str(address))
 
-    with environment(os.environ):  # Importing Ray sets variables.
+    # Importing Ray reads some variables and sets others.
+    with environment({**(_FAIL_FAST if address else {}), **os.environ}):
         from optevo.workers import ray_pool
 
     if address is None:
-        opened = ray_pool.private_crew(workers, needs, usable_cores())
+        opened = ray_pool.private_workers(workers, needs, usable_cores())
     else:
-        opened = ray_pool.cluster_crew(workers, needs, address)
-    with opened as crew:
-        pool = Dispatcher(crew, job_timeout)
+        opened = ray_pool.cluster_workers(workers, needs, address)
+    with opened as actors:
+        pool = Dispatcher(actors, job_timeout)
         pool.start(everyone=address is None)
         yield pool
 

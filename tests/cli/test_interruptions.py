@@ -42,7 +42,19 @@ def quick_starts():
 
 
 def search(folder, workers, task=tasks.TINY):
-    return "search", "smoke", *tasks.OPTIONS, "--out", folder, "--task", task, "--workers", workers
+    return (
+        "search",
+        "smoke",
+        *tasks.OPTIONS,
+        "--programs",
+        60,
+        "--out",
+        folder,
+        "--task",
+        task,
+        "--workers",
+        workers,
+    )
 
 
 def resume(folder, workers):

@@ -1,30 +1,14 @@
-"""The commands that read or resume, on a run that an earlier release stored.
-
-Never make tests/stored/format-1 again: add a folder when the format changes. It was made by
-
-    optevo search tests/stored/format-1.toml --out tests/stored/format-1 --workers 0
-
-in the repository's root, and then only its run.sqlite was kept. release-0.1.0 was made in the
-same way by that release, with --no-funnel.
-"""
+"""The commands that read a run."""
 
 import os
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
-import optevo
-from optevo.configs.loading import checked
-from optevo.funnel.finalists import Selection
-from optevo.funnel.ladder import same_plan
-from optevo.proxy_tasks.facts import TaskFacts
-from optevo.search.baseline import Groundwork
 from optevo.store import database as store
-from optevo.store import trials
-from tests.support.commands import COMMAND, ROOT, command, files, importing
+from tests.support.commands import COMMAND, ROOT, command, importing
 
 STORED = ROOT / "tests/stored/format-1"
 HEAVY = {"jax", "ray", "sympy", "matplotlib", "scipy"}
@@ -33,37 +17,6 @@ HEAVY = {"jax", "ray", "sympy", "matplotlib", "scipy"}
 @pytest.fixture
 def run(tmp_path):
     return shutil.copytree(STORED, tmp_path / "a run: é")
-
-
-def test_the_stored_run_opens_whole(run):
-    opened = optevo.Run(run)
-    records = list(opened.programs())
-    assert len(records) == opened.totals.proposed == opened.config.budget.programs == 40
-    assert all(optevo.parse(record["source"]).statements for record in records)
-    assert [rung.scale for rung in opened.funnel.rungs] == [1, 10]
-    assert opened.document("selection", Selection).finalists[0].child == opened.lineage()[-1].id
-    assert opened.document("groundwork", Groundwork).stages
-    assert opened.document("tasks", dict[str, TaskFacts]).keys() == {"mlp", "mlp-10x"}
-    with store.reading(run) as record:
-        assert {each.stage for each in trials.recorded(record)} >= {"baseline", "rung 10x"}
-    assert files(run) == files(STORED)
-    assert opened.funnel.ranking()[0].name in opened.report().read_text()
-
-
-def test_a_stored_funnel_is_still_the_same_plan_once_its_config_has_newer_keys():
-    stored = optevo.Run(STORED).funnel
-    current = replace(stored, config=checked(stored.config, "stored").model_dump())
-    assert current.config["funnel"] != stored.config["funnel"] and same_plan(stored, current, "")
-
-
-def test_a_run_of_the_first_release_goes_on_under_its_own_settings(tmp_path):
-    run = shutil.copytree(STORED.with_name("release-0.1.0"), tmp_path / "run")
-    before = list(optevo.Run(run).programs())
-    result = command("resume", run, "--programs", 50, "--no-funnel", "--workers", 0)
-    assert result.code == 0 and "search was 1 and is" in result.err
-    after = optevo.Run(run)
-    assert list(after.programs())[:40] == before and after.totals.proposed == 50
-    assert (after.config.search.guard_tasks, after.config.search.retune) == ([], False)
 
 
 def test_status_top_and_lineage_agree(run):

@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -16,10 +17,12 @@ import optevo
 from optevo.cli.options import working
 from optevo.errors import InputError
 from optevo.store import database as store
+from optevo.store.search_records import SearchRecord
+from optevo.store.tables import TABLES
 from optevo.workers.environment import environment
 from optevo.workers.progress import Progress
 from tests.support.commands import command, files, substance
-from tests.support.tasks import OPTIONS, SETTINGS, loss, tiny
+from tests.support.tasks import FUNNEL_OPTIONS, OPTIONS, SETTINGS, loss, tiny
 
 HERE = "--workers", 0
 
@@ -35,7 +38,7 @@ def task(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def no_reports():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("optevo.report.html.write_report", lambda run: None)
+        patch.setattr("optevo.Run.report", lambda run: None)
         yield
 
 
@@ -45,6 +48,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def search(out, **options):
+    options = {"programs": None if "minutes" in options else 60} | options
     options = {"tasks": tiny, "overrides": SETTINGS, "workers": 0} | options
     return optevo.run_search("smoke", out, **options)
 
@@ -117,7 +121,7 @@ def test_a_warm_start_outside_the_space_leaves_no_folder(limit, task):
 
 
 def test_a_report_that_fails_does_not_hide_the_result(run, task, monkeypatch, caplog):
-    monkeypatch.setattr("optevo.report.html.write_report", lambda run: 1 / 0)
+    monkeypatch.setattr("optevo.Run.report", lambda run: 1 / 0)
     result = command("resume", run, *task, *HERE)
     assert result.code == 0 and "Verdict: " in result.out
     assert "could not write the report" in caplog.text
@@ -154,7 +158,7 @@ def test_resume_refuses_a_task_that_the_run_does_not_use(run):
 
 def test_other_versions_are_pointed_out(run, task):
     with store.writing(run) as opened:
-        opened.put(versions={"search": "0"})
+        opened.put(replace(opened.one(SearchRecord), versions={"search": "0"}))
     assert "search was 0 and is" in command("resume", run, *task, *HERE).err
 
 
@@ -165,9 +169,9 @@ def test_someone_elses_run_starts_no_code_and_no_download(job, name, run, monkey
     monkeypatch.setattr("optevo.proxy_tasks.builtin.build", pytest.fail)
     with store.writing(run) as opened:
         opened.rows("UPDATE trials SET task = ?", name)
-        for old in ("tiny", "python"):
-            opened.rows("UPDATE documents SET json = replace(json, ?, ?)", f'"{old}"', f'"{name}"')
-        opened.put()
+        for old, table in product(("tiny", "python"), TABLES.values()):
+            opened.rows(f"UPDATE {table} SET json = replace(json, ?, ?)", f'"{old}"', f'"{name}"')
+        opened.insert("trials", [])
     assert "only if you name it" in command(job, run, *HERE).error()
     assert command("status", run).code == command("show", f"{run}:best").code == 0
 
@@ -181,7 +185,7 @@ def test_a_funnel_on_a_run_takes_its_task_again_and_files_named_by_set(run, task
 
 
 def test_funnel_compare_and_eval_take_an_own_task(task):
-    options = "--config", "smoke", *OPTIONS, "--up-to", 1, "--out", "run", "--json"
+    options = "--config", "smoke", *FUNNEL_OPTIONS, "--up-to", 1, "--out", "run", "--json"
     found = command("funnel", "sgd", *options, *task, *HERE).json()
     assert [each["name"] for each in found["programs"]] == ["adamw", "lion", "sgd"]
     assert "proposed" not in command("status", "run").out

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from optevo.api.configuring import resolve
 from optevo.configs.loading import PRESETS, load_config, parse_overrides, summary
 from optevo.configs.schema import Search
 from optevo.errors import InputError
 from optevo.proxy_tasks.named import TaskSet
 from optevo.search.driver import check_search
-from optevo.workers.settings import resolve
 from tests.support.commands import ROOT, command
 
 TOML = """# Café au lait.
@@ -196,7 +196,7 @@ def test_a_mistake_in_a_file_names_the_file_and_the_key(text, message, refusal):
         ("funnel.up_to=0.5", "no rung"),
         ("programs.mine=def", "mine"),
         ('programs.adamw="def train(w, g): return g"', "the baseline cannot be replaced"),
-        ("workers.cpus=0.001", "cpus must be"),
+        ("workers.cpus=2", "there are no workers"),
     ],
 )
 def test_a_mistake_in_set_is_named(assignment, message, refusal):

@@ -9,7 +9,7 @@ from optevo.dsl.analysis.typecheck import slot_shapes
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OP_SETS, OPS
 from optevo.dsl.parsing import parser
-from optevo.errors import MAX_CHARACTERS
+from optevo.files import MAX_CHARACTERS
 from tests.support.programs import rule
 
 PAGE = (Path(__file__).parents[2] / "docs" / "language.md").read_text("utf-8")

@@ -3,15 +3,12 @@
 import re
 import shlex
 import shutil
-from random import Random
 
 import pytest
 
 from optevo.configs.loading import load_config
-from optevo.search.assessment import Assessor
-from optevo.store.children import Assessment
-from tests.funnel.made_up import rival
 from tests.support.commands import ROOT, command
+from tests.support.made_up import rival
 from tests.support.programs import case
 
 NAMES = "funnel", "simplify", "search", "config", "export", "report", "landscape"
@@ -24,14 +21,8 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
 
 
-def assess(self, program, parent, pace, match):
-    fitness = Random(str(program)).random() if parent else 0.0
-    return Assessment("ok", program.lr, fitness, (fitness,) * len(self.stages))
-
-
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(world, page, tmp_path, monkeypatch):
-    monkeypatch.setattr(Assessor, "assess", assess)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.opt").write_text(str(rival("mine", 2)))
     (tmp_path / "raw.opt").write_text(str(case("raw-discovery")))

@@ -8,13 +8,14 @@ import pytest
 import optevo
 from optevo.configs.loading import load_config
 from optevo.funnel.own_ladder import on_tasks
-from optevo.funnel.record import FunnelRecord
 from optevo.proxy_tasks.named import TaskSet
 from optevo.report import tables
 from optevo.report.outcome import funnel_json, verdict_line
-from optevo.training.trial import Purpose
-from tests.funnel.made_up import BEST_RATE, CONFIG, loss_of, rate_of, rival, shrink_of
+from optevo.store.funnel_records import Entrant
+from optevo.training.contestant import ProgramContestant
+from optevo.training.trial import Purpose, Trial
 from tests.support.commands import command, files
+from tests.support.made_up import BEST_RATE, CONFIG, decay_of, loss_of, rate_of, rival
 
 FAST, BRIEF, SLOW = rival("fast", 2), rival("brief", 3, until=300), rival("slow", 0.6)
 
@@ -29,7 +30,7 @@ def verdicts(run):
     }
 
 
-def test_only_what_beats_the_gate_advances_and_references_always_do(world, tmp_path):
+def test_only_what_beats_adamw_advances_and_references_always_do(world, tmp_path):
     run = funnel(world, tmp_path)
     assert verdicts(run) == {
         "adamw": ["undecided"] * 3,
@@ -38,7 +39,7 @@ def test_only_what_beats_the_gate_advances_and_references_always_do(world, tmp_p
         "brief": ["better", "worse"],
         "slow": ["worse"],
     }
-    assert [each.name for each in run.funnel.ranking()] == ["fast", "brief", "slow"]
+    assert [each.name for each in run.funnel.ranked] == ["fast", "brief", "slow"]
     assert verdict_line(run.funnel).startswith("fast beats tuned AdamW on every rung up to 100x")
     for rung in run.funnel.rungs:
         assert rung.standing("fast").speedup.factor == pytest.approx(2, rel=0.03)
@@ -62,14 +63,14 @@ def test_every_contestant_gets_the_same_grid(world, tmp_path):
 
     def grid(name):
         own = [t for t in tuning if t.contestant.rule.name == name]
-        return {(t.task, t.seed, t.steps, rate_of(t), shrink_of(t)) for t in own}
+        return {(t.task, t.seed, t.steps, rate_of(t), decay_of(t)) for t in own}
 
     assert grid("fast") == grid("faster") < grid("adamw")
-    assert {task for task, *_, shrink in grid("fast") if not shrink} == {t.task for t in tuning}
+    assert {task for task, *_, decay in grid("fast") if not decay} == {t.task for t in tuning}
 
 
 @pytest.mark.parametrize("asked", [True, False])
-def test_the_gate_and_the_references_have_their_betas_tuned(world, tmp_path, asked):
+def test_adamw_and_the_references_have_their_betas_tuned(world, tmp_path, asked):
     def surface(trial):
         constants = dict(trial.contestant.rule.constants)
         return loss_of(trial) + abs(constants.get("b1", constants.get("beta", 0.8)) - 0.8)
@@ -77,24 +78,27 @@ def test_the_gate_and_the_references_have_their_betas_tuned(world, tmp_path, ask
     world.loss_of = surface
     overrides = {"funnel.references": ["lion", "muon"], "funnel.tune_betas": asked}
     run = funnel(world, tmp_path, ["signum"], up_to=1, overrides=overrides)
-    found = {s.name: s.showings[0].setting.constants for s in run.funnel.rungs[0].standings}
+    found = {s.name: s.scores[0].setting.constants for s in run.funnel.rungs[0].standings}
     assert (found["adamw"]["b1"], found["signum"]) == (0.8, {})
     rivals = [found["lion"].get("b1"), found["muon"].get("beta")]
     assert rivals == ([0.8, 0.8] if asked else [None, None])
 
 
-def test_one_erratic_task_does_not_choose_the_best(world, tmp_path):
+def test_a_task_on_which_adamw_overfits_does_not_choose_the_best(world, tmp_path):
     def surface(trial):
-        is_lucky = (trial.contestant.rule.name, trial.task) == ("lucky", "lm")
-        return loss_of(trial) * (0.7 if is_lucky else 1)
+        if trial.task != "lm":
+            return loss_of(trial)
+        overfit = max(trial.steps / 300, 1) ** 0.2
+        return loss_of(trial) * overfit * (0.7 if trial.contestant.name == "lucky" else 1)
 
     world.loss_of = surface
     overrides = {"funnel.rungs.1.tasks": ["mlp", "vit", "lm"]}
     sources = [rival("lucky", 2), rival("steady", 3)]
     record = funnel(world, tmp_path, sources, up_to=1, overrides=overrides).funnel
-    lucky, steady = (record.rungs[0].standing(name).effect for name in ("lucky", "steady"))
-    assert lucky.gain > steady.gain and lucky.verdict == steady.verdict == "better"
-    assert [each.name for each in record.ranking()] == ["steady", "lucky"]
+    on_lm = record.rungs[0].standing("lucky").scores[2].speedup
+    assert (on_lm.factor, on_lm.bound) == (pytest.approx(1), "~")
+    assert record.ranking == ["steady", "lucky"]
+    assert "On lm AdamW stops improving" in tables.rung_table(record.rungs[0]).note
 
 
 def test_verdicts_are_on_paired_seeds_that_tuning_never_saw(world, tmp_path):
@@ -103,10 +107,11 @@ def test_verdicts_are_on_paired_seeds_that_tuning_never_saw(world, tmp_path):
     assert {t.seed for t in world.trials} - fresh == set(Purpose.TUNING.seeds(7, 1))
     for rung in run.funnel.rungs:
         for standing in rung.standings:
-            [showing] = standing.showings
-            trials = showing.trials(standing.name, rung.seeds)
-            assert showing.losses == list(map(loss_of, trials))
-            assert len({t.contestant.rule for t in world.trials if t in trials}) == 1
+            [score] = standing.scores
+            tuned = Entrant(standing.name, score.source).contestant()
+            trials = [Trial(tuned, score.task, seed, score.steps) for seed in rung.seeds]
+            assert score.losses == list(map(loss_of, trials))
+            assert tuned in {t.contestant for t in world.trials if t.task == score.task}
 
 
 def test_adamw_is_tuned_again_at_each_length_that_measures_a_speed_up(world, tmp_path):
@@ -118,7 +123,7 @@ def test_adamw_is_tuned_again_at_each_length_that_measures_a_speed_up(world, tmp
             weight_decay=dict(trial.contestant.rule.constants)["weight_decay"]
             / longer ** math.log2(6),
         )
-        return loss_of(replace(trial, program=moved))
+        return loss_of(replace(trial, contestant=ProgramContestant(moved)))
 
     world.loss_of = surface
     run = funnel(world, tmp_path, [rival("fast", 3)], up_to=1)
@@ -141,7 +146,7 @@ def test_the_test_split_is_read_for_the_final_table_alone(world, tmp_path):
     assert len(read) == len(set(read)) == 3 * 4
     rows = tables.final_table(run.funnel.rungs[-1]).rows
     assert float(rows[0][2]) == pytest.approx(
-        run.funnel.rungs[-1].standings[0].showings[0].loss + 1, abs=1e-4
+        run.funnel.rungs[-1].standings[0].scores[0].loss + 1, abs=1e-4
     )
 
 
@@ -165,12 +170,12 @@ def test_a_stopped_funnel_resumes_without_repeating_a_run(world, tmp_path):
     world.stop_after = 5
     with pytest.raises(KeyboardInterrupt):
         funnel(world, tmp_path / "cut", [FAST], up_to=10)
-    assert verdict_line(optevo.Run(tmp_path / "cut").funnel).startswith("No rung")
+    assert verdict_line(optevo.Run(tmp_path / "cut").funnel).endswith("No rung has finished yet.")
     world.stop_after = len(needed) - 10
     with pytest.raises(KeyboardInterrupt):
         optevo.resume(tmp_path / "cut", **world.where)
     world.stop_after = math.inf
-    assert optevo.resume(tmp_path / "cut", **world.where).funnel == whole
+    assert optevo.resume(tmp_path / "cut", **world.where).funnel.rungs == whole.rungs
     assert (len(world.trials), set(world.trials)) == (len(needed), set(needed))
 
 
@@ -178,7 +183,7 @@ def test_a_top_rung_may_carry_settings_up_on_one_seed_and_says_so(world, tmp_pat
     top = {"funnel.rungs.10.seeds": 1, "funnel.rungs.10.tuning_seeds": 0}
     record = funnel(world, tmp_path, [FAST], up_to=10, overrides=top).funnel
     assert {t.seed for t in world.trials if t.task == "mlp-10x"} == set(record.rungs[1].seeds)
-    low, high = (rung.standing("fast").showings[0].setting for rung in record.rungs)
+    low, high = (rung.standing("fast").scores[0].setting for rung in record.rungs)
     assert (high.scale, high.decay) == (pytest.approx(low.scale), low.decay)
     note = tables.rung_table(record.rungs[1]).note
     assert "carried up from the rung below; one seed" in note
@@ -197,10 +202,9 @@ def test_another_funnel_never_loses_a_record(world, tmp_path):
     world.events.clear()
     optevo.run_funnel([run, SLOW], **world.where)
     assert {each.contestant.rule.name for each in world.trials} <= {"slow"}
-    assert any("earlier one" in str(each) for each in world.events)
     second = run.funnel
     optevo.run_funnel(run, seed=1, **world.where)
-    assert [run.document(f"funnel {n}", FunnelRecord) for n in (1, 2)] == [first, second]
+    assert run.funnels[:2] == [first, second]
 
 
 def test_changed_data_is_refused_with_the_record_as_it_was(world, tmp_path):
@@ -237,14 +241,14 @@ def test_the_verdict_is_honest_about_references(world, tmp_path):
 def test_a_program_that_always_diverges_is_worse_and_spoils_no_table(world, tmp_path):
     run = funnel(world, tmp_path, [rival("broken", 0), SLOW], up_to=1)
     row = tables.rung_table(run.funnel.rungs[0]).rows[2]
-    assert (row[0], row[1], row[3], row[4]) == ("broken", "diverged", "worse", "<0.25x")
-    assert run.funnel.ranking()[0].name == "slow"
+    assert (row[0], row[1], row[2][:6], row[3]) == ("broken", "diverged", "<0.06x", "worse")
+    assert run.funnel.ranked[0].name == "slow"
 
 
 def test_nothing_is_better_where_adamw_cannot_be_trained(world, tmp_path):
     world.loss_of = lambda trial: math.inf if trial.contestant.rule.name == "adamw" else 1.0
     record = funnel(world, tmp_path, [FAST], up_to=1).funnel
-    assert verdict_line(record).endswith("fast, is undecided at 1x: gain +0.00%.")
+    assert verdict_line(record).endswith("fast, is undecided at 1x: speed-up ~1.00x.")
 
 
 def test_the_command_takes_files_and_built_ins_and_prints_strict_json(world, tmp_path):

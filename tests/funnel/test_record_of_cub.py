@@ -11,16 +11,18 @@ FUNNEL = optevo.Run(RECORDS / "funnel").funnel
 
 
 def test_it_holds_the_built_in_and_the_other_winners_under_the_shipped_config():
-    entered = {each.name: each.program() for each in FUNNEL.contestants}
+    entered = {each.name: each.contestant().rule for each in FUNNEL.entrants}
     files = {file.name: optevo.load(file) for file in RECORDS.glob("*.opt")}
     assert entered == files | {name: optevo.load(name) for name in ("adamw", "muon", "cub")}
-    assert FUNNEL.config["funnel"] == load_config(RECORDS / "funnel.toml").funnel.model_dump()
+    assert FUNNEL.config.funnel == load_config(RECORDS / "funnel.toml").funnel
 
 
 def test_the_manual_gives_its_figures():
     page = (ROOT / "docs/discovery.md").read_text("utf-8")
     for standing in FUNNEL.rungs[-1].standings[1:]:
-        assert f"| {standing.effect} | {standing.speedup} |" in page, standing.name
+        assert f"| {standing.effect} | {standing.speedup} |".replace(" of the loss", "") in page, (
+            standing.name
+        )
 
 
 def test_the_manual_prints_the_rules_as_they_ran():

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 import optevo
-from tests.funnel.made_up import CONFIG, loss_of, rival
 from tests.support.commands import command, files
+from tests.support.made_up import CONFIG, loss_of, rival
 
 
 @pytest.fixture
@@ -27,9 +27,9 @@ def execute(run, query, *parameters):
 
 
 def alter(run, change):
-    [(text,)] = execute(run, "SELECT json FROM documents WHERE name = 'funnel'")
+    [(text,)] = execute(run, "SELECT json FROM funnels")
     change(record := json.loads(text))
-    execute(run, "UPDATE documents SET json = ? WHERE name = 'funnel'", json.dumps(record))
+    execute(run, "UPDATE funnels SET json = ?", json.dumps(record))
 
 
 def test_a_whole_replay_trains_every_trial_again_and_agrees(world, run):
@@ -67,19 +67,20 @@ def lion(record):
     return record["rungs"][1]["standings"][1]
 
 
-def showing(record):
-    return lion(record)["showings"][0]
+def score(record):
+    return lion(record)["scores"][0]
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        lambda record: showing(record)["results"][0].update(loss=0.1),
-        lambda record: showing(record)["results"][0].update(test_loss=0.1),
-        lambda record: showing(record)["results"].pop(),
-        lambda record: showing(record).update(steps=100),
+        lambda record: score(record)["results"][0].update(loss=0.1),
+        lambda record: score(record)["results"][0].update(test_loss=0.1),
+        lambda record: score(record)["results"].pop(),
+        lambda record: score(record).update(steps=100),
         lambda record: lion(record)["effect"].update(verdict="better"),
         lambda record: lion(record)["effect"].update(gain=0.5),
+        lambda record: record["rungs"][1]["baselines"]["mlp-10x"]["losses"]["-1"].pop(),
     ],
 )
 def test_an_altered_record_disagrees(run, change):

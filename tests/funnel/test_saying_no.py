@@ -3,7 +3,6 @@
 import pytest
 
 import optevo
-from optevo.api import runs as api
 from optevo.dsl.parsing.parser import parse
 from tests.support.programs import case
 
@@ -32,7 +31,7 @@ def run(tmp_path_factory):
     programs = [parse(DISGUISED, "disguised"), rescaled, parse(BRIEF, "brief"), case("blow-up")]
     overrides = {"funnel.rungs": RUNGS, "funnel.references": ["lion"]}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(api, "_reported", optevo.Run)
+        patch.setattr(optevo.Run, "report", lambda run: None)
         folder = tmp_path_factory.mktemp("run")
         return optevo.run_funnel(programs, folder, overrides=overrides, workers=0)
 
@@ -41,7 +40,7 @@ def run(tmp_path_factory):
 def test_adamw_in_disguise_is_not_better_yet_is_tuned_to_its_level(run, name):
     first, second = run.funnel.rungs
     assert first.standing(name).effect.verdict != "better"
-    assert abs(first.standing(name).effect.gain) < 0.03
+    assert 0.8 < first.standing(name).speedup.factor < 1.2
     assert second.standing(name) is None
 
 
@@ -49,10 +48,10 @@ def test_a_rule_that_only_suits_short_runs_is_stopped_on_the_way_up(run):
     first, second = (rung.standing("brief") for rung in run.funnel.rungs)
     assert (first.effect.verdict, second.effect.verdict) == ("better", "worse")
     assert first.speedup.factor > 1 > second.speedup.factor
-    assert second.showings[0].steps == 5 * first.showings[0].steps
+    assert second.scores[0].steps == 5 * first.scores[0].steps
 
 
-def test_the_gate_and_the_references_run_on_every_rung(run):
+def test_adamw_and_the_references_run_on_every_rung(run):
     for rung in run.funnel.rungs:
         assert [each.name for each in rung.standings[:2]] == ["adamw", "lion"]
     assert run.funnel.rungs[0].standing("lion").effect.verdict != "better"
@@ -61,7 +60,7 @@ def test_the_gate_and_the_references_run_on_every_rung(run):
 def test_a_blow_up_is_never_good(run):
     standing = run.funnel.rungs[0].standings[-1]
     assert standing.effect.verdict == "worse"
-    assert min(standing.showings[0].losses) > 2
+    assert min(standing.scores[0].losses) > 2
 
 
 def test_a_replay_agrees_to_the_last_bit(run):

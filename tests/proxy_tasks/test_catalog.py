@@ -95,3 +95,16 @@ def test_flops_count_every_pass_of_nested_scans():
     x = np.zeros((100, 100), np.float32)
     task = Task("t", lambda _: x, loss, x, x, steps=1, batch_size=100)
     assert training_flops(task) == pytest.approx(15 * 3 * 2 * 100**3, rel=0.02)
+
+
+def test_flops_need_no_device_and_agree_with_xla_on_a_convolution(monkeypatch):
+    def loss(w, x):
+        return (jax.lax.conv(jax.lax.conv(x, w, (1, 1), "VALID"), w, (2, 2), "VALID") ** 2).sum()
+
+    x, w = np.zeros((4, 16, 65, 65), np.float32), np.zeros((16, 16, 3, 3), np.float32)
+    by_xla = jax.jit(jax.value_and_grad(loss)).lower(w, x).compile().cost_analysis()["flops"]
+    monkeypatch.setattr(jax.stages.Lowered, "cost_analysis", lambda self: None)  # As on a GPU.
+    monkeypatch.setattr(jax.stages.Lowered, "compile", pytest.fail)
+    assert training_flops(Task("t", lambda _: w, loss, x, x, 1, 4)) == pytest.approx(
+        by_xla, rel=0.05
+    )

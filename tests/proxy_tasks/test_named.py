@@ -62,4 +62,4 @@ def test_a_task_that_cannot_travel_says_what_to_do(monkeypatch):
         pickled(replace(tiny, metric=lambda parameters, batch: lock))
     monkeypatch.setitem(pool._shared, "own/lacking", b"cno_such_package\ntask\n.")
     with pytest.raises(InputError, match="No module named 'no_such_package'; install it there"):
-        jobs.trainer_of("own/lacking")
+        jobs.describe("own/lacking", "mine", "python")

@@ -10,13 +10,15 @@ import matplotlib
 import pytest
 from matplotlib.figure import Figure
 
+from optevo.api.run import Run
 from optevo.dsl.library import built_in
 from optevo.errors import InputError
-from optevo.report.html import drawing, funnel_charts, search_charts, snapshot
-from optevo.report.html.snapshot import Snapshot
+from optevo.report import snapshot
+from optevo.report.html import drawing, funnel_charts, search_charts
 from optevo.report.outcome import verdict_line
-from optevo.report.run import Run
+from optevo.report.snapshot import Snapshot
 from optevo.store import database as store
+from optevo.store.tables import RunRecord
 from tests.support import runs
 from tests.support.programs import random_programs, rule
 
@@ -54,7 +56,7 @@ def full(tmp_path_factory):
 def test_it_opens_with_the_verdict_and_the_winner(full):
     run, page = full
     assert page.text.index(verdict_line(run.funnel)) < page.text.index("def train(")
-    assert "has not finished" not in page.text
+    assert "nfinished" not in page.text
     order = "winner search funnel front programs lineage simplifications comparisons sweeps"
     assert page.sections == order.split()
 
@@ -72,7 +74,7 @@ def test_names_stay_text(full):
 
 def test_the_summary_of_a_search_agrees_with_its_children(full):
     children = list(runs.made_up_children(400))
-    seen = Snapshot.of(full[0])
+    seen = Snapshot.of(full[0].folder)
     assert [s.start for s in seen.search.spans] + [400] == [0] + [s.end for s in seen.search.spans]
     for span in seen.search.spans:
         within = children[span.start : span.end]
@@ -87,13 +89,13 @@ def test_the_summary_of_a_search_agrees_with_its_children(full):
 
 def test_a_long_run_is_sampled_and_keeps_its_best(full, monkeypatch):
     monkeypatch.setattr(snapshot, "_POINTS", 5)
-    seen = Snapshot.of(full[0])
+    seen = Snapshot.of(full[0].folder)
     assert 1 < len(seen.search.dots) <= 5
     assert seen.search.records[-1].fitness == seen.totals.best_fitness
 
 
 def test_the_fitness_chart_has_every_finite_baseline(full):
-    seen = Snapshot.of(full[0])
+    seen = Snapshot.of(full[0].folder)
     references = {"lion": -0.3, "muon": 2.0, "sgd": -float("inf")}
     axes = drawn(search_charts.fitness, seen.search, seen.totals, references)
     assert [text.get_text() for text in axes.texts] == ["lion", "adamw", "muon"]
@@ -103,17 +105,17 @@ def test_the_fitness_chart_has_every_finite_baseline(full):
 
 def test_the_funnel_chart_has_the_intervals_and_divergence_does_not_flatten_it():
     funnel = runs.funnel({"mine": 0.05, "wild": None})
-    axes = drawn(funnel_charts.gains, funnel, drawing.pens(["mine", "wild"]))
-    effect = funnel.rungs[0].standing("mine").effect
-    assert [effect.low, effect.high] in [list(line.get_ydata()) for line in axes.lines]
-    assert axes.get_ylim()[0] > -0.05
+    axes = drawn(funnel_charts.speedups, funnel, drawing.pens(["mine", "wild"]))
+    found = funnel.rungs[0].standing("mine").speedup
+    assert [found.low, found.high] in [list(line.get_ydata()) for line in axes.lines]
+    assert found.high < axes.get_ylim()[1] < 2
     assert [line.get_marker() for line in axes.lines].count("x") == 1
 
 
 def test_a_learning_curve_is_the_mean_over_seeds():
     rung = runs.rung({"wild": None})
     (line,) = drawn(funnel_charts.curves, rung, "mlp", drawing.pens(["adamw", "wild"])).lines
-    assert line.get_xydata()[-1] == pytest.approx([100, rung.standings[0].showings[0].loss])
+    assert line.get_xydata()[-1] == pytest.approx([100, rung.standings[0].scores[0].loss])
 
 
 def _diverged(count):
@@ -136,19 +138,19 @@ KINDS = {
         "winner search front programs lineage",
     ),
     "all diverged": (lambda: {"proposals": _diverged(30)}, "No program has a result", "search"),
-    "no rung yet": (lambda: {"funnel": runs.funnel({"mine": 0.1}, [])}, "planned up to 10x", ""),
+    "no rung yet": (lambda: {"records": [runs.funnel({"mine": 0.1}, [])]}, "planned up to 10x", ""),
     "nothing won": (
-        lambda: {"funnel": runs.funnel({"mine": None}, seeds=1)},
+        lambda: {"records": [runs.funnel({"mine": None}, seeds=1)]},
         "mine, is worse at 1x",
         "winner funnel",
     ),
-    "the gate alone": (lambda: {"funnel": runs.funnel({})}, "Only AdamW", "funnel"),
+    "AdamW alone": (lambda: {"records": [runs.funnel({})]}, "Only AdamW", "funnel"),
     "comparison": (
-        lambda: {"comparisons": [runs.comparison({"lion": 0.1})]},
+        lambda: {"records": [runs.comparison({"lion": 0.1})]},
         "lion is recommended for mlp",
         "comparisons",
     ),
-    "diverged sweeps": (lambda: {"sweeps": _diverged_sweeps()}, "no verdict", "sweeps"),
+    "diverged sweeps": (lambda: {"records": _diverged_sweeps()}, "no verdict", "sweeps"),
 }
 
 
@@ -162,7 +164,7 @@ def test_every_kind_of_run_has_a_report(kind, tmp_path):
 
 
 def test_a_live_run_is_reported_as_it_stands(tmp_path):
-    with store.creating(tmp_path, config=runs.CONFIG) as writer:
+    with store.creating(tmp_path, RunRecord(runs.CONFIG)) as writer:
         assert Page(Run(tmp_path).report()).sections == []
         runs.add_children(writer, _diverged(7))
         assert "programs proposed7" in Page(Run(tmp_path).report()).text
@@ -211,7 +213,7 @@ def test_a_users_matplotlib_settings_change_nothing():
 
 
 def test_the_command_loads_no_heavy_library(tmp_path):
-    run = runs.make_run(tmp_path, runs.made_up_children(3), funnel=runs.funnel({"found-0": 0.1}))
+    run = runs.make_run(tmp_path, runs.made_up_children(3), [runs.funnel({"found-0": 0.1})])
     command = [sys.executable, "-X", "importtime", "-m", "optevo", "report", str(run)]
     told = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in told.splitlines()}

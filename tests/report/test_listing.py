@@ -80,7 +80,7 @@ def test_a_file_is_replaced_only_on_request_and_only_when_complete(run, tmp_path
         programs(run, "--out", out)
     with store.writing(run.folder) as writer:
         writer.rows("UPDATE children SET assessment = '{' WHERE id = 40")
-        writer.put()
+        writer.insert("children", [])
     with pytest.raises(InputError, match="damaged"):
         programs(run, "--out", out, "--force")
     assert out.read_text() == "mine"

@@ -2,11 +2,11 @@ import re
 
 import pytest
 
+from optevo.api.notebook import show
 from optevo.dsl.library import built_in
 from optevo.errors import InputError
 from optevo.funnel.replay import Agreement, Replay
-from optevo.report.notebook import show
-from optevo.studies.simplification import Simplification, Step
+from optevo.store.study_records import Simplification, Step
 from optevo.training.result import Result
 from tests.support import runs
 
@@ -21,7 +21,7 @@ RESULTS = {
         "DISAGREES",
     ),
     "children": (lambda: list(runs.made_up_children(2)), "+0.000"),
-    "results": (lambda: [Result("ok", 0.25), Result("diverged")], "0.2500"),
+    "results": (lambda: [Result("ok", 0.25), Result("diverged")], "0.25000"),
 }
 
 
@@ -34,7 +34,7 @@ def test_each_result_is_shown_as_inert_html(kind):
 
 
 def test_a_run_shows_itself_and_styles_nothing_else(tmp_path):
-    run = runs.make_run(tmp_path, runs.made_up_children(20), funnel=runs.funnel({"found-0": 0.1}))
+    run = runs.make_run(tmp_path, runs.made_up_children(20), [runs.funnel({"found-0": 0.1})])
     html = run._repr_html_()
     assert "found-0 beats tuned AdamW" in html and "Fitness over time" in html
     (style,) = re.findall(r"<style.*?>(.*?)</style>", html, re.DOTALL)

@@ -2,24 +2,26 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 from random import Random
 from statistics import fmean
-from types import SimpleNamespace
 
 import pytest
 
 from optevo.configs.loading import load_config
-from optevo.search import assessment
-from optevo.search.assessment import Assessor, best_rate
-from optevo.search.baseline import Stage
+from optevo.search.assessment import Assessor
 from optevo.search.genome import framed
+from optevo.store.search_records import Term
+from optevo.training.gain import Baseline
+from optevo.training.procedure import run_in_turn
 from optevo.training.result import Result
 from tests.support.programs import rule
 
 PROXIES, GUARD = ("small", "large"), "guard"
-STAGES = [
-    *(Stage(task, seed, 1.0, 0.1, 0.25, 1.0, 1.0) for seed in (0, 1) for task in PROXIES),
-    Stage(GUARD, 0, 1.0, 0.1, 0.2, 1.0, 1.0, guard=True),
+ADAMW = Baseline({-1: [1.1], 0: [1.0]})
+TERMS = [
+    *(Term(task, seed, 60, ADAMW, 0.25, 1.0) for seed in (0, 1) for task in PROXIES),
+    Term(GUARD, 0, 60, ADAMW, 0.2, 1.0, guard=True),
 ]
 
 
@@ -33,56 +35,38 @@ PARENT, CHILD, SHORTER = genome("sin(sin(g))"), genome("tan(sin(g))"), genome("a
 class World:
     """The parent is AdamW's equal at a rate of 0.01. Any other program is as the fields say."""
 
-    def __init__(self, monkeypatch):
+    def __init__(self):
         self.gains, self.rates, self.size, self.fall, self.noise = {}, {}, 1.0, 0.4, 0.0
         self.runs = []
-        monkeypatch.setattr(assessment, "trainer_of", self._trainer)
 
-    def _trainer(self, task):
-        def is_parent(program):
-            return program.statements == PARENT.statements
-
-        def train(program, seed):
-            gains, rates = ({}, {}) if is_parent(program) else (self.gains, self.rates)
-            self.runs.append(task)
-            off = math.log2(program.lr / rates.get(task, 0.01))
-            luck = 0 if is_parent(program) else Random(f"{program} {task} {seed}").gauss()
-            return Result("ok", 1 - 0.1 * (gains.get(task, 0) - 0.2 * off**2 + self.noise * luck))
-
-        def glimpse(program, seed, updates):
-            size, fall = (1.0, 0.5) if is_parent(program) else (self.size, self.fall)
-            return program.lr * size, fall
-
-        return SimpleNamespace(task=SimpleNamespace(steps=60), train=train, glimpse=glimpse)
+    def train(self, trial):
+        program, task = trial.contestant.rule, trial.task
+        is_parent = program.statements == PARENT.statements
+        if trial.probe:
+            size, fall = (1.0, 0.5) if is_parent else (self.size, self.fall)
+            return Result("ok", distance=program.lr * size, fall=fall)
+        gains, rates = ({}, {}) if is_parent else (self.gains, self.rates)
+        self.runs.append(task)
+        off = math.log2(program.lr / rates.get(task, 0.01))
+        luck = 0 if is_parent else Random(f"{program} {task} {trial.seed}").gauss()
+        return Result("ok", 1 - 0.1 * (gains.get(task, 0) - 0.2 * off**2 + self.noise * luck))
 
     def assess(self, child=CHILD, **settings):
         settings = {"tasks": list(PROXIES), "guard_tasks": [GUARD], "cost_penalty": 0} | settings
         search = load_config("default", {f"search.{k}": v for k, v in settings.items()}).search
-        assessor = Assessor(search, STAGES, {stage.task: stage.task for stage in STAGES})
-        self.parent = assessor.assess(PARENT, None, None, False)
+        assessor = Assessor(search, TERMS)
+        self.parent = run_in_turn(assessor.assess(PARENT, None, None, False), self.train)
         self.runs.clear()
-        found = assessor.assess(child, self.parent, self.parent, True)
+        found = run_in_turn(
+            assessor.assess(child, self.parent, self.parent, True), cache(self.train)
+        )
         self.gained = found.fitness and found.fitness - self.parent.fitness
         return found
 
 
 @pytest.fixture
-def world(monkeypatch):
-    return World(monkeypatch)
-
-
-@pytest.mark.parametrize("best", [0.01, 0.0125, 0.005, 0.031, 0.0021])
-def test_the_best_rate_of_a_parabola_is_found_exactly(best):
-    def loss(rate):
-        return 1 + math.log2(rate / best) ** 2
-
-    assert best_rate(loss, 0.01, loss(0.01)) == pytest.approx(best)
-
-
-def test_the_search_for_a_rate_is_bounded_and_steps_back_from_divergence():
-    assert best_rate(lambda rate: 1 / rate, 1.0, 1.0) == 8
-    assert best_rate(lambda rate: math.inf if rate > 0.6 else 1 / rate, 1.0, math.inf) == 0.5
-    assert best_rate(lambda _: math.inf, 1.0, math.inf) == best_rate(lambda _: 1.0, 1.0, 1.0) == 1
+def world():
+    return World()
 
 
 def test_a_child_with_larger_updates_gets_a_lower_rate(world):
@@ -103,19 +87,14 @@ def test_the_further_behind_a_child_is_the_sooner_it_is_stopped(world, behind, r
     assert (world.assess(hurdle=False).outcome, world.gained) == ("ok", pytest.approx(-behind))
 
 
-def test_a_twin_is_rejected_unless_it_is_shorter_and_then_only_the_guards_are_run(world):
+def test_a_child_that_does_just_what_its_parent_did_is_trained_only_if_it_is_shorter(world):
     world.fall = 0.5
     assert (world.assess().outcome, world.runs) == ("rejected", [])
-    assert (world.assess(SHORTER).outcome, world.runs) == ("ok", [GUARD])
+    assert (world.assess(SHORTER).outcome, len(world.runs)) == ("ok", len(TERMS))
     assert world.gained == pytest.approx(load_config("default").search.length_penalty)
-    world.gains = {GUARD: -1}
-    world.assess(SHORTER)
-    assert world.gained < -0.09
-    world.assess(SHORTER, guard_tasks=[])
-    assert set(PROXIES) <= set(world.runs)
 
 
-@pytest.mark.parametrize(("gain", "counted"), [(5, 0), (-1, -0.1), (-1e6, -0.2)])
+@pytest.mark.parametrize(("gain", "counted"), [(5, 0), (-1, -0.1), (-1e6, -0.16)])
 def test_a_guard_counts_only_against_a_child_and_only_so_much(world, gain, counted):
     world.gains = {GUARD: gain}
     world.assess()

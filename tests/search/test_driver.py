@@ -10,15 +10,15 @@ import pytest
 from optevo.configs.loading import load_config
 from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.library import built_in
-from optevo.errors import InputError
+from optevo.dsl.tensors import Tensor
+from optevo.errors import InputError, MachineError
 from optevo.search import driver
-from optevo.search.baseline import Groundwork
 from optevo.search.genome import from_tuned
 from optevo.store import children
 from optevo.store import database as store
-from optevo.store.children import Assessment
+from optevo.store.search_records import Assessment, SearchRecord
 from optevo.training.setting import rounded
-from optevo.workers.pool import Lost
+from optevo.workers.cache import Cache
 
 PROGRAMS = 120
 SMALL = {"lookahead": 6, "population": 8, "round_length": 50, "independent_rounds": 2}
@@ -27,13 +27,14 @@ SMALL = {"lookahead": 6, "population": 8, "round_length": 50, "independent_round
 class Shuffling:
     """A pool whose results depend on all that a job is given, and come back at random."""
 
-    def __init__(self, size=1, seed=0, patience=None):
+    def __init__(self, size=1, seed=0, patience=None, loses=()):
         self.size, self.jobs, self.waiting, self.clock = size, {}, [], 0.0
+        self._loses = loses
         self._random, self._patience = Random(seed), patience
 
     def submit(self, key, job):
         assert key not in self.jobs
-        self.jobs[key] = job.args
+        self.jobs[key] = job.args[1].args
         self.waiting.append(key)
 
     def collect(self):
@@ -44,14 +45,13 @@ class Shuffling:
         keys = self._random.sample(self.waiting, self._random.randint(0, len(self.waiting)))
         keys = keys[: self.size]
         self.waiting = [key for key in self.waiting if key not in keys]
-        return [(key, made_up(*self.jobs[key])) for key in keys]
+        lost = [key for number, key in enumerate(self.jobs) if number in self._loses]
+        return [(k, MachineError("killed") if k in lost else made_up(*self.jobs[k])) for k in keys]
 
 
 def made_up(program, parent, pace, match):
     random = Random(f"{program} {parent} {pace} {match}")
-    outcome = random.choice(["ok"] * 5 + ["stopped", "rejected", "diverged", "failed"])
-    if outcome == "failed" and parent:
-        return Lost("it was killed")
+    outcome = random.choice(["ok"] * 5 + ["stopped", "rejected", "diverged"])
     if outcome != "ok" and parent:
         return Assessment(outcome, program.lr)
     fitness = (parent.fitness if parent else 0) + random.gauss()
@@ -71,12 +71,15 @@ def search(opened, pool, preset="default", budget=None, seed=0, **settings):
     said = []
     lab = SimpleNamespace(
         pool=pool,
+        cache=Cache(pool),
         store=opened,
         handles={},
-        facts={config.search.tasks[0]: SimpleNamespace(tensors=((6, 4), (4,)))},
+        facts={
+            config.search.tasks[0]: SimpleNamespace(tensors=[*map(Tensor.of_shape, ((6, 4), (4,)))])
+        },
         progress=SimpleNamespace(say=said.append, show=lambda line: None, settle=lambda: None),
     )
-    driver.Driver(lab, config, Groundwork([], starts)).run()
+    driver.Driver(lab, config, SearchRecord(False, starts=starts)).run()
     return [replace(child, elapsed=0) for child in children.select(opened)], said
 
 
@@ -127,7 +130,7 @@ def test_every_child_has_one_outcome_and_no_program_is_trained_twice(reference):
         totals, champions = children.totals(opened), children.champions(opened)
     new = [child for child in found if child.outcome != "cached"]
     assert [child.id for child in found] == list(range(PROGRAMS))
-    assert sorted(pool.jobs) == [child.id for child in new]
+    assert list(pool.jobs) == [child.key for child in new]
     assert len({child.key for child in found}) == len(new) == totals.trained
     assert (totals.proposed, totals.cached) == (PROGRAMS, PROGRAMS - len(new))
     assert totals.outcomes.keys() >= {"ok", "cached"}
@@ -144,11 +147,45 @@ def test_every_child_has_one_outcome_and_no_program_is_trained_twice(reference):
     assert totals.best == champions[-1].id
 
 
-def test_a_lost_job_is_a_failed_child():
-    pool = Shuffling(2)
-    found = fresh(pool)[0]
-    lost = [key for key, job in pool.jobs.items() if isinstance(made_up(*job), Lost)]
-    assert lost and lost == [child.id for child in found if child.outcome == "failed"]
+def test_a_lost_child_has_a_cause_and_no_result_and_is_tried_again_on_resume():
+    with store.creating(None) as opened:
+        first = search(opened, Shuffling(2, loses={7, 30}))[0]
+        lost = [child for child in first if child.outcome == "failed"]
+        assert children.totals(opened).failures == {child.id: "killed" for child in lost}
+        assert [child.fitness for child in lost] == [None, None]
+        second = search(opened, Shuffling(loses={1}))[0]
+        assert children.totals(opened).failures == {PROGRAMS + 1: "killed"}
+        third = search(opened, Shuffling())[0]
+        assert not children.totals(opened).failures
+        assert search(opened, Shuffling())[0] == third
+    assert (second[:PROGRAMS], third[:-1]) == (first, second)
+    for before, again in zip(lost, (third[-3], third[-1]), strict=True):
+        assert (again.key, again.parent) == (before.key, before.parent)
+        assert again.outcome not in ("failed", "cached")
+
+
+def test_a_lost_warm_start_stops_the_search_with_nothing_stored():
+    with store.creating(None) as opened:
+        with pytest.raises(MachineError, match="warm start: killed"):
+            search(opened, Shuffling(loses={0}))
+        assert search(opened, Shuffling())[0] == fresh(Shuffling())[0]
+
+
+def test_a_restart_takes_what_an_earlier_round_found_from_the_cache():
+    settings = {"preset": "paper", "budget": {"programs": 300}, "round_length": 100}
+    pool = Shuffling()
+    found = fresh(pool, **settings)[0]
+    for start in (100, 200):
+        own = found[start : start + 100]
+        assert any(child.same_as is not None and child.same_as < start for child in own)
+        assert any(child.outcome == "ok" for child in own)
+        founders = {child.parent for child in own if child.parent < start}
+        seen = [c for c in found[:start] if c.champion]
+        assert founders == {0} if start == 100 else founders <= {c.id for c in seen[1:]}
+    assert len(pool.jobs) == len({child.key for child in found})
+    with store.creating(None) as opened:
+        search(opened, Shuffling(), **settings | {"budget": {"programs": 150}})
+        assert search(opened, Shuffling(3), **settings)[0] == found
 
 
 def test_a_warm_start_that_is_given_twice_breeds_with_its_whole_assessment():

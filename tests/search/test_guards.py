@@ -1,7 +1,7 @@
 """A real search with a guard task."""
 
 import optevo
-from optevo.search.baseline import Groundwork
+from optevo.store.search_records import SearchRecord
 from tests.support import tasks
 from tests.support.commands import substance
 
@@ -14,8 +14,8 @@ CONFIG = {
 
 def test_a_guard_only_counts_against_a_child_and_rates_survive_a_resume(tmp_path):
     whole = optevo.run_search(CONFIG, tmp_path / "whole", programs=80, funnel=False, workers=0)
-    stages = whole.document("groundwork", Groundwork).stages
-    assert [(s.task, s.weight, s.guard) for s in stages] == [
+    [search] = whole.records(SearchRecord)
+    assert [(s.task, s.weight, s.guard) for s in search.terms] == [
         ("tiny", 1, False),
         ("brief", 0.2, True),
     ]

@@ -202,5 +202,5 @@ def test_the_papers_three_are_drawn_equally_often_among_valid_children():
 
 def test_a_new_rate_shrinks_the_weights_as_much_as_the_old():
     genome = from_tuned(built_in("adamw"), 1e-4)
-    changed = with_rate(genome, genome.lr * 8, stretch=2)
-    assert decay_of(changed) * changed.lr == pytest.approx(1e-4 / 2, rel=0.01)
+    changed = with_rate(genome, genome.lr * 8)
+    assert decay_of(changed) * changed.lr == pytest.approx(1e-4, rel=0.01)

@@ -13,7 +13,7 @@ import pytest
 from optevo.errors import InputError
 from optevo.store import children
 from optevo.store import database as store
-from optevo.store.children import Assessment, Child
+from optevo.store.search_records import Assessment, Child
 from optevo.workers.environment import environment
 from optevo.workers.jax_settings import prefer_defaults
 from tests.support.commands import files
@@ -49,7 +49,7 @@ def alter(folder, statement):
 @pytest.fixture
 def run(tmp_path):
     folder = tmp_path / "a run? 100% #é"
-    with store.creating(folder, config={}) as opened:
+    with store.creating(folder) as opened:
         add(opened, 200)
     return folder
 
@@ -120,21 +120,23 @@ def test_a_draft_that_a_kill_left_does_not_block_the_folder(tmp_path):
 KILLED_WRITERS = """
 import os, random, sys, time
 from pathlib import Path
-from optevo.store import database as store
+from optevo.store import children, database as store
+from optevo.store.search_records import Totals
 folder, last = Path(sys.argv[1]), 0
 random.seed(0)
 for _ in range(40):
     if not (writer := os.fork()):
         while True:
             with store.writing(folder) as opened:
-                n = (opened.get("a", int) or 0) + 1
-                opened.put(a=n, b=n)
+                n = children.totals(opened).best or 0
+                opened.insert("sweeps", [(1, str(n + 1))], Totals({"ok": 200}, best=n + 1))
     time.sleep(random.uniform(0, 0.03))
     os.kill(writer, 9)
     assert os.waitpid(writer, 0)[1] == 9
     assert not (folder / "run.sqlite-journal").exists()
     with store.reading(folder) as opened:
-        assert last <= (last := opened.get("a", int) or 0) == (opened.get("b", int) or 0)
+        assert last <= (last := children.totals(opened).best or 0)
+        assert list(opened.rows("SELECT json FROM sweeps")) == [(str(last),)] * bool(last)
 """
 
 

@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 from optevo.cli import main
 from optevo.store import database as store
+from optevo.store.tables import TABLES
 from optevo.workers.environment import environment
 
 ROOT = Path(__file__).parents[2]
@@ -103,7 +104,7 @@ def substance(folder):
     """All that a run holds, but for how long things took and where its task's file lay."""
 
     def timeless(text):
-        passing = {"seconds", "elapsed", "time", "origin"}
+        passing = {"seconds", "elapsed", "time", "origin", "origins", "turn"}
         return json.loads(text, object_hook=lambda d: {k: d[k] for k in d if k not in passing})
 
     uri = f"{Path(folder, 'run.sqlite').absolute().as_uri()}?mode=ro"
@@ -112,7 +113,10 @@ def substance(folder):
         return {
             "children": [(*row[:12], *row[13:]) for row in rows],
             "trials": {k: timeless(r) for k, r in file.execute("SELECT key, result FROM trials")},
-            **{name: timeless(text) for name, text in file.execute("SELECT * FROM documents")},
+            **{
+                t: [timeless(x) for _, x in file.execute(f"SELECT * FROM {t}")]
+                for t in TABLES.values()
+            },
         }
 
 

@@ -5,31 +5,32 @@ import random
 from functools import cache
 from itertools import islice, product
 
+from optevo.api.configuring import resolve
+from optevo.api.run import Run
 from optevo.configs.loading import load_config
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.library import built_in
-from optevo.funnel.finalists import Selection, Transfer
-from optevo.funnel.record import Contestant, FunnelRecord, RungRecord, Showing, Standing
-from optevo.report.run import Run
+from optevo.funnel.judging import ranking, standings
+from optevo.proxy_tasks.named import TaskSet
 from optevo.store import children
 from optevo.store import database as store
-from optevo.store.children import Assessment, Child
-from optevo.studies.comparison import Comparison
-from optevo.studies.simplification import Simplification, Step
-from optevo.studies.sweeps import Point, SweepRecord
-from optevo.training.gain import Effect, effect
+from optevo.store.funnel_records import Entrant, FunnelRecord, RungRecord, Score
+from optevo.store.search_records import Assessment, Child, SearchRecord, Selection, Transfer
+from optevo.store.study_records import Comparison, Point, Simplification, Step, SweepRecord
+from optevo.store.tables import RunRecord
+from optevo.training.gain import Baseline
 from optevo.training.result import Result
 from optevo.training.setting import Setting
-from optevo.training.speedup import SpeedUp
+from optevo.training.verdict import Effect
 from tests.support.programs import random_programs
 
 HOSTILE = "</svg></script><img src=x onerror=\"document.title='run'\">&amp;$\\frac$ 名"
-CONFIG = load_config("default").model_dump()
+CONFIG = resolve(load_config("default"), TaskSet())
 _OUTCOMES = {"ok": 60, "stopped": 15, "rejected": 18, "diverged": 6, "failed": 1}
 
 
-def make_run(folder, proposals=(), **documents):
-    with store.creating(folder, config=CONFIG, **documents) as opened:
+def make_run(folder, proposals=(), records=()):
+    with store.creating(folder, RunRecord(CONFIG), *records) as opened:
         add_children(opened, proposals)
     return Run(folder)
 
@@ -67,36 +68,39 @@ def made_up_children(count, cached=0.3, seed=0):
 
 
 def rung(gains, scale=1, tasks=("mlp",), seeds=3):
-    """`gains` has each rival's gain over AdamW, or None for one that diverges."""
-    rng, standings = random.Random(scale), []
-    for name, gain in {"adamw": 0.0, **gains}.items():
-        speedup = SpeedUp(0.25, "<") if gain is None else SpeedUp(2 ** (10 * gain))
-        showings = [
-            Showing(task, 100, Setting(), _source(name), _results(gain, seeds, rng), 1.0, speedup)
-            for task in tasks
+    """`gains` has by how much each rival's loss is below AdamW's, or None for one that diverges."""
+    rng = random.Random(scale)
+    scores = {
+        name: [
+            Score(t, 100, Setting(), _source(name), _results(gain, seeds, rng), 1) for t in tasks
         ]
-        losses = [each.losses for each in showings]
-        against = effect(standings[0].losses if standings else losses, losses)
-        standings.append(Standing(name, showings, against, speedup, 1.1))
+        for name, gain in {"adamw": 0.0, **gains}.items()
+    }
+    baselines = {
+        each.task: Baseline({n: [x - 0.05 * n for x in each.losses] for n in (-1, 0, 1)})
+        for each in scores["adamw"]
+    }
+    judged = standings(scores, baselines, ("lion", "muon"), 0)
     scales = dict.fromkeys(tasks, float(scale))
-    return RungRecord(scale, scales, list(range(seeds)), True, standings)
+    return RungRecord(scale, scales, list(range(seeds)), True, judged, baselines)
 
 
 def funnel(gains, scales=(1,), **options):
     """Lion and Muon are references, and a name like `found-7` stands for that child."""
-    contestants = [Contestant("adamw", _source("adamw"), "gate")]
+    contestants = [Entrant("adamw", _source("adamw"), "gate")]
     for name in gains:
         role = "reference" if name in ("lion", "muon") else "candidate"
         child = int(name.removeprefix("found-")) if name.startswith("found-") else None
-        contestants.append(Contestant(name, _source(name), role, child))
-    return FunnelRecord(
-        CONFIG, contestants, max(scales, default=10), [rung(gains, n, **options) for n in scales]
-    )
+        contestants.append(Entrant(name, _source(name), role, child))
+    rungs = [rung(gains, n, **options) for n in scales]
+    record = FunnelRecord(1, 1, CONFIG, contestants, max(scales, default=10), rungs)
+    record.ranking = ranking(record)
+    return record
 
 
 def comparison(gains, task="mlp"):
     record = rung(gains, tasks=[task])
-    names = [each.name for each in sorted(record.standings, key=lambda s: s.showings[0].loss)]
+    names = [each.name for each in sorted(record.standings, key=lambda s: s.scores[0].loss)]
     return Comparison(task, 1000, record, names, None, names[0])
 
 
@@ -130,14 +134,16 @@ def full_run(folder, count=400, cached=0.3, rival="muon", tasks=("mlp",), scales
             for each in line[:: max(len(line) // 8, 1)][:-1] + line[-1:]
         ]
         steps = [Step("as given", 9), Step(rival, 7, Effect(0.0, -0.01, 0.01, "undecided"))]
-        opened.put(
-            funnel=record,
-            references={"lion": -0.3, rival: 0.6},
-            selection=Selection(count, list(tasks), transfers, record.contestants[-1:]),
-            simplifications={name: Simplification(_source(name), steps, f"this is `{rival}`")},
-            comparisons=[comparison({rival: 0.05, "lion": -0.04, "sgd": None}, rival)],
-            sweeps=sweeps(["adamw", rival], rival),
-        )
+        simplified = {name: Simplification(_source(name), steps, f"this is `{rival}`")}
+        chosen = list(tasks), transfers, None, record.entrants[-1:], simplified
+        for each in (
+            record,
+            SearchRecord(True, references={"lion": -0.3, rival: 0.6}),
+            Selection(count, CONFIG.finalists, *chosen),
+            comparison({rival: 0.05, "lion": -0.04, "sgd": None}, rival),
+            *sweeps(["adamw", rival], rival),
+        ):
+            opened.add(each)
     return run
 
 

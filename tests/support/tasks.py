@@ -29,8 +29,8 @@ tiny = optevo.Task("tiny", init, loss, (_x[:128], _y[:128]), (_x[128:], _y[128:]
 brief = replace(tiny, name="brief", steps=16)
 
 TINY = f"{__file__}:tiny"
+PROGRAMS = 60
 SETTINGS = {
-    "budget.programs": 60,
     "search.lookahead": 8,
     "search.population": 8,
     "search.round_length": 25,
@@ -39,3 +39,4 @@ SETTINGS = {
 }
 """What to change in the smoke preset."""
 OPTIONS = [f"--set={key}={json.dumps(value)}" for key, value in SETTINGS.items()]
+FUNNEL_OPTIONS = [each for each in OPTIONS if each.startswith("--set=funnel")]

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
@@ -14,8 +14,12 @@ import pytest
 import optevo
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OP_SETS
+from optevo.training import backend
 from optevo.training.backend import backend_of
 from optevo.training.contestant import ProgramContestant
+from optevo.training.procedure import run_in_turn
+from optevo.training.setting import Setting
+from optevo.training.tuning import Tuner
 from tests.support.engines import quick_jit, train_on
 from tests.support.programs import case, random_programs, rule
 
@@ -176,3 +180,35 @@ def test_a_run_depends_on_its_seed_and_not_on_its_engine_or_its_pauses():
     loss = train(ADAMW, 0).loss
     assert train(ADAMW, 0, points=7).loss == loss != train(ADAMW, 1).loss
     assert train(ADAMW, 0, traced=True).loss == pytest.approx(loss, rel=1e-4)
+
+
+@dataclass(frozen=True)
+class OptaxAdamW:
+    """A contestant that is no program."""
+
+    lr: float = 1e-3
+    name, rule = "optax", staticmethod(optax.adamw)
+    identity = property(repr)
+    settings = property(lambda self: {"lr": self.lr, "weight_decay": 0.0})
+
+    def with_setting(self, setting, steps):
+        return OptaxAdamW(self.lr * setting.scale)
+
+
+def test_any_contestant_is_tuned_and_trained_as_a_program_is():
+    def tuned(contestant):
+        tuner, on_task = Tuner(contestant, MLP.name, [0], 20), partial(backend.train, MLP)
+        best = run_in_turn(tuner.rate(Setting(), 4), on_task)
+        return best.scale, run_in_turn(tuner.score(best), on_task)
+
+    assert tuned(OptaxAdamW()) == pytest.approx(tuned(ProgramContestant(built_in("adamw"))), 0.01)
+
+
+@pytest.mark.parametrize("error", [MemoryError(), jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED")])
+def test_a_lack_of_memory_is_no_result(error, monkeypatch):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(backend_of(MLP), "_begin", fail)
+    with pytest.raises(optevo.MachineError, match="out of memory"):
+        optevo.evaluate([ADAMW], MLP)

@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from optevo.errors import InputError
-from optevo.workers.pool import Lost, shared
+from optevo.errors import InputError, MachineError
+from optevo.workers.pool import shared
 from optevo.workers.start import open_pool
 from tests.support import tasks
 from tests.support.commands import ROOT, ended, spawned, started, stored, substance, wait_for
@@ -120,7 +120,7 @@ def run(pool, first=digest, midway=lambda: None):
     results = []
     while len(results) < 40:
         results += pool.collect()
-    assert not [result for _, result in results if isinstance(result, Lost)]
+    assert not [result for _, result in results if isinstance(result, MachineError)]
     expected = [(key, hashlib.sha256(PAYLOAD + bytes(key)).hexdigest()) for key in range(40)]
     assert sorted((key, value) for key, (_, value) in results) == expected
     return {node for _, (node, _) in results}

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from optevo.errors import InputError
+from optevo.errors import InputError, MachineError
 from optevo.workers.dispatch import Died, Dispatcher, Raised, Returned
-from optevo.workers.pool import Lost
 
 LATENCY = 0.0004
 
@@ -24,7 +23,7 @@ class Work:
     runs: int = 0
 
 
-class SimulatedCrew:
+class SimulatedWorkers:
     """Workers that take `Work.seconds` over a job, and `LATENCY` over a message each way."""
 
     def __init__(self, count, *, broken=False):
@@ -36,13 +35,13 @@ class SimulatedCrew:
     def after(self, seconds, action, *args):
         heapq.heappush(self.events, (self.now + seconds, next(self.ids), action, args))
 
-    def hire(self):
+    def grow(self):
         new = [next(self.ids) for _ in range(self.count - len(self.inbox))]
         self.inbox |= {worker: deque() for worker in new}
         self.dead |= set(new if self.broken else ())
         return new
 
-    def dismiss(self, worker):
+    def stop(self, worker):
         del self.inbox[worker]
         self.dead.add(worker)
         self.unanswered = {call: to for call, to in self.unanswered.items() if to != worker}
@@ -103,10 +102,10 @@ class SimulatedCrew:
 
 
 def simulate(workers, job_timeout=None, **options):
-    crew = SimulatedCrew(workers, **options)
-    pool = Dispatcher(crew, job_timeout, lambda: crew.now)
+    actors = SimulatedWorkers(workers, **options)
+    pool = Dispatcher(actors, job_timeout, lambda: actors.now)
     pool.start(everyone=True)
-    return crew, pool
+    return actors, pool
 
 
 def run(pool, jobs):
@@ -124,10 +123,10 @@ def run(pool, jobs):
     [(2, [0.003], 2000), (2, [0.008, 0.08], 500), (256, [0.3, 1.0, 1.7], 6000)],
 )
 def test_workers_are_kept_busy(workers, lengths, count):
-    crew, pool = simulate(workers)
+    actors, pool = simulate(workers)
     jobs = [Work(seconds) for seconds in random.Random(0).choices(lengths, k=count)]
     run(pool, jobs)
-    assert sum(job.seconds for job in jobs) / (workers * crew.now) > 0.95
+    assert sum(job.seconds for job in jobs) / (workers * actors.now) > 0.95
 
 
 def test_one_worker_runs_jobs_in_order():
@@ -155,15 +154,15 @@ def test_exactly_the_jobs_that_kill_or_hang_are_lost(seed):
     jobs = [Work(seconds, kills=rng.random() < 0.03) for seconds in lengths]
     for key, result in run(pool, jobs).items():
         if jobs[key].kills or jobs[key].seconds == math.inf:
-            assert isinstance(result, Lost)
+            assert isinstance(result, MachineError)
             assert 2 <= jobs[key].runs <= 4
         else:
             assert result is jobs[key]
 
 
 def test_a_job_is_not_blamed_for_workers_that_were_dead_already():
-    crew, pool = simulate(8)
-    crew.dead |= set(crew.inbox)
+    actors, pool = simulate(8)
+    actors.dead |= set(actors.inbox)
     job = Work(1)
     assert run(pool, [job]) == {0: job}
 
@@ -185,23 +184,23 @@ def test_an_exception_costs_no_other_result():
     assert pool.collect() == [("good", good)]
 
 
-def test_size_follows_the_crew():
-    crew, pool = simulate(2)
-    crew.count = 5
+def test_size_follows_the_workers():
+    actors, pool = simulate(2)
+    actors.count = 5
     run(pool, [Work(3)])
     assert pool.size == 5
-    crew.count = 1
-    crew.dead |= set(list(crew.inbox)[1:])
+    actors.count = 1
+    actors.dead |= set(list(actors.inbox)[1:])
     run(pool, [Work(1) for _ in range(5)])
     assert pool.size == 1
 
 
 def test_collect_returns_soon_when_nothing_has_finished():
-    crew, pool = simulate(1)
+    actors, pool = simulate(1)
     pool.submit(0, Work(100))
-    start = crew.now
+    start = actors.now
     assert pool.collect() == []
-    assert 0.1 < crew.now - start <= 0.25
+    assert 0.1 < actors.now - start <= 0.25
 
 
 @pytest.mark.parametrize("workers", [1, 7])
@@ -212,14 +211,14 @@ def test_workers_that_cannot_start_are_reported(workers):
 
 @pytest.mark.parametrize("workers", [1, 2, 3])
 def test_every_job_is_answered_once_where_withdrawing_has_no_effect(workers):
-    crew, pool = simulate(workers)
-    crew.withdraw = lambda call: None
+    actors, pool = simulate(workers)
+    actors.withdraw = lambda call: None
     lengths = random.Random(0).choices([0.003, 0.4, 1.0], [12, 1, 1], k=600)
     jobs, answered = [Work(seconds) for seconds in lengths], []
     for key, job in enumerate(jobs):  # A few at a time, as a search does.
         pool.submit(key, job)
         while key - len(answered) > 4 or (key == len(jobs) - 1 and len(answered) <= key):
             answered += [key for key, _ in pool.collect()]
-            assert crew.now < 2 * sum(lengths)
+            assert actors.now < 2 * sum(lengths)
     assert sorted(answered) == list(range(len(jobs)))
     assert max(job.runs for job in jobs) <= 2

@@ -5,14 +5,15 @@ from dataclasses import replace
 import pytest
 
 from optevo.dsl.library import built_in
-from optevo.errors import InputError
+from optevo.errors import MachineError
 from optevo.proxy_tasks.named import TaskSet
 from optevo.store import database as store
 from optevo.store import trials
+from optevo.training.contestant import ProgramContestant
+from optevo.training.procedure import attempt
 from optevo.training.result import Result
 from optevo.training.trial import Trial
 from optevo.workers.lab import Lab
-from optevo.workers.pool import Lost
 from optevo.workers.progress import Progress
 
 FATAL = 13
@@ -31,7 +32,7 @@ class Backwards:
         key, job = self.waiting.pop()
         trial = job.args[1]
         if not isinstance(trial, Trial) or trial.seed == FATAL:
-            return [(key, Lost("it was killed"))]
+            return [(key, MachineError("it was killed"))]
         self.trained.append(trial.seed)
         return [(key, Result("ok", trial.seed / 3, test_loss=-1.0 if trial.test else None))]
 
@@ -45,7 +46,7 @@ def lab():
 
 
 def trial(seed, **fields):
-    return replace(Trial(built_in("sgd"), "task", seed, 10), **fields)
+    return replace(Trial(ProgramContestant(built_in("sgd")), "task", seed, 10), **fields)
 
 
 def asking(*wanted):
@@ -60,21 +61,32 @@ def test_results_come_back_in_the_shape_and_order_asked_for(lab):
 
 
 def test_a_stored_trial_is_not_run_again_and_reads_back_exactly(lab):
-    first = lab.run(asking(trial(1), trial(FATAL)), "first")
-    assert lab.run(asking(trial(1), trial(FATAL)), "second") == first
-    assert (first[1].status, first[1].loss, lab.pool.trained) == ("failed", float("inf"), [1])
-    assert set(trials.recorded(lab.store)) == {
-        ("first", trial(1), first[0]),
-        ("first", trial(FATAL), first[1]),
-    }
+    first = lab.run(asking(trial(1)), "first")
+    assert (lab.run(asking(trial(1)), "second"), lab.pool.trained) == (first, [1])
+    assert list(trials.recorded(lab.store)) == [("first", trial(1), first[0])]
+
+
+def test_a_lost_trial_is_no_result_and_costs_no_other(lab):
+    with pytest.raises(MachineError, match="a run of sgd on task: it was killed"):
+        lab.run(asking(asking(trial(1), trial(FATAL)), trial(2)), "stage")
+    assert sorted(each.trial.seed for each in trials.recorded(lab.store)) == [1, 2]
+    caught = lab.run(asking(attempt(asking(trial(FATAL))), trial(3)), "stage")
+    assert caught == ["a run of sgd on task: it was killed", Result("ok", 1)]
 
 
 @pytest.mark.parametrize(
     "change",
-    [{"steps": 11}, {"batch_size": 4}, {"points": 2}, {"program": built_in("lion")}, {"task": "b"}],
+    [
+        {"steps": 11},
+        {"batch_size": 4},
+        {"points": 2},
+        {"probe": 3},
+        {"contestant": ProgramContestant(built_in("lion"))},
+        {"task": "b"},
+    ],
 )
 def test_trials_that_differ_are_kept_apart(change):
-    assert trials.key_of(trial(1)) != trials.key_of(trial(1, **change))
+    assert trial(1).key != trial(1, **change).key
 
 
 def test_the_test_split_is_seen_only_by_who_asks_for_it(lab):
@@ -84,5 +96,5 @@ def test_the_test_split_is_seen_only_by_who_asks_for_it(lab):
 
 
 def test_a_task_that_kills_its_worker_is_named_as_such(lab):
-    with pytest.raises(InputError, match="could not set up a task: it was killed"):
+    with pytest.raises(MachineError, match="could not set up a task: it was killed"):
         lab.prepare(["mlp"])

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from optevo.errors import InputError
+from optevo.errors import InputError, MachineError
 from optevo.workers.dispatch import Raised, Returned
-from optevo.workers.pool import Lost, shared
+from optevo.workers.pool import shared
 from optevo.workers.start import open_pool
 
 
@@ -109,10 +109,10 @@ class TestOnePool:
         assert run(pool, [await_others, *others])[0] in pids
 
     def test_a_withdrawn_call_is_skipped_and_does_not_block_its_worker(self, pool, tmp_path):
-        crew, worker = pool._crew, pool._ready[0].name
+        actors, worker = pool._workers, pool._ready[0].name
 
         def reply_to(call):
-            while not (reply := dict(crew.wait(1)).get(call)):
+            while not (reply := dict(actors.wait(1)).get(call)):
                 pass
             return reply
 
@@ -120,17 +120,17 @@ class TestOnePool:
             while not (tmp_path / "go").exists():
                 time.sleep(0.01)
 
-        crew.send(worker, hold)
-        crew.withdraw(unwanted := crew.send(worker, int))
-        early = dict(reply for _ in range(4) for reply in crew.wait(0.25))
+        actors.send(worker, hold)
+        actors.withdraw(unwanted := actors.send(worker, int))
+        early = dict(reply for _ in range(4) for reply in actors.wait(0.25))
         (tmp_path / "go").touch()
         assert isinstance(early.get(unwanted) or reply_to(unwanted), Raised)
         for _ in range(30):  # Ray may not have sent it yet.
-            crew.send(worker, partial(time.sleep, 0.02))
+            actors.send(worker, partial(time.sleep, 0.02))
             time.sleep(0.005)
-            crew.withdraw(unwanted := crew.send(worker, int))
+            actors.withdraw(unwanted := actors.send(worker, int))
             reply_to(unwanted)
-            assert isinstance(reply_to(crew.send(worker, int)), Returned)
+            assert isinstance(reply_to(actors.send(worker, int)), Returned)
 
     def test_a_second_pool_at_once_is_refused(self, pool):
         with pytest.raises(InputError, match="already connected"), open_pool(1):
@@ -143,7 +143,7 @@ class TestOnePool:
         pool.share("data", b"123" * 100_000)
         read = partial(shared, "data")
         results = run(pool, [read] * 10 + [partial(os._exit, 1)] + [read] * 10)
-        assert isinstance(results.pop(10), Lost)
+        assert isinstance(results.pop(10), MachineError)
         assert results + run(pool, [read]) == [b"123" * 100_000] * 21
         assert capfd.readouterr() == ("", "")
 

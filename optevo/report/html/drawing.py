@@ -17,10 +17,10 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.mathtext import MathTextParser
 from matplotlib.ticker import MaxNLocator
 
+from optevo.configs.schema import BASELINE
 from optevo.dsl.algebra.formula import latex_lines
 from optevo.dsl.program import Program
 from optevo.report.palette import COLOURS
-from optevo.workers.settings import BASELINE
 
 P = ParamSpec("P")
 

@@ -8,16 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from optevo.funnel.record import FunnelRecord, RungRecord, Standing
 from optevo.report.html import drawing
 from optevo.report.html.drawing import DASHED, GREY, HALF, INK, THIRD, Pen, chart
-from optevo.studies.comparison import Comparison
-from optevo.studies.sweeps import Point, SweepRecord
-from optevo.training.gain import Effect
+from optevo.store.funnel_records import FunnelRecord, RungRecord, Standing
+from optevo.store.study_records import Comparison, Point, SweepRecord
 
 Pens = Mapping[str, Pen]
 
-_GAIN = "gain over tuned AdamW"
+_SPEEDUP = "speed-up in steps over tuned AdamW"
 _LOSS = "validation loss"
 _VERDICTS = {"better": drawing.GREEN, "undecided": GREY, "worse": drawing.ORANGE}
 _WORST_SHADE = 0.25
@@ -25,41 +23,29 @@ _WORST_SHADE = 0.25
 
 
 @chart(HALF)
-def gains(axes: Axes, funnel: FunnelRecord, pens: Pens) -> None:
-    low, high = _gain_range([each for rung in funnel.rungs for each in rung.standings])
-    for pen, places, standings in _by_rung(axes, funnel, pens):
-        means = [max(each.effect.gain, low) if _trains(each) else math.nan for each in standings]
-        axes.plot(places, means, color=pen.colour, marker=pen.marker, linewidth=0.9)
-        for place, each in zip(places, standings, strict=True):
-            if _trains(each):
-                axes.plot([place] * 2, _interval(each.effect), "_-", color=pen.colour, lw=1.1, ms=6)
-            else:
-                axes.plot(place, low, "x", color=pen.colour, ms=6, mew=1.5, clip_on=False)
-    axes.axhline(0, **DASHED)
-    axes.yaxis.set_major_formatter(drawing.percent)
-    axes.set(ylabel=_GAIN, ylim=(low, high))
-
-
-@chart(HALF)
 def speedups(axes: Axes, funnel: FunnelRecord, pens: Pens) -> None:
     for pen, places, standings in _by_rung(axes, funnel, pens):
-        factors = [each.speedup.factor if each.speedup else math.nan for each in standings]
+        factors = [_span(each)[1] for each in standings]
         axes.plot(places, factors, color=pen.colour, marker=pen.marker, linewidth=0.9)
         for place, each in zip(places, standings, strict=True):
-            if each.speedup and each.speedup.bound:
-                sign, at = each.speedup.bound, (place, each.speedup.factor)
-                axes.annotate(sign, at, (0, 5), textcoords="offset points", ha="center")
+            low, factor, high = _span(each)
+            axes.plot([place] * 2, [low, high], "_-", color=pen.colour, lw=1.1, ms=6)
+            if not _trains(each):
+                axes.plot(place, 0, "x", color=pen.colour, ms=6, mew=1.5, clip_on=False)
+            elif each.speedup and each.speedup.bound:
+                sign, at = each.speedup.bound, (place, factor)
+                axes.annotate(sign, at, (7, 0), textcoords="offset points", va="center")
     axes.axhline(1, **DASHED)
     axes.yaxis.set_major_formatter("{x:g}x")
-    axes.set(ylabel="speed-up in steps", ylim=(0, 1.1 * max(axes.get_ylim()[1], 1)))
+    axes.set(ylabel=_SPEEDUP, ylim=(0, _reach([s for r in funnel.rungs for s in r.standings])))
 
 
 @chart(THIRD)
 def curves(axes: Axes, rung: RungRecord, task: str, pens: Pens) -> None:
     """The mean over the seeds that finished, in a band from the lowest to the highest."""
-    showings = [(s.name, each) for s in rung.standings for each in s.showings if each.task == task]
-    for name, showing in showings:
-        if done := [each.curve for each in showing.results if each.status == "ok" and each.curve]:
+    scores = [(s.name, each) for s in rung.standings for each in s.scores if each.task == task]
+    for name, score in scores:
+        if done := [each.curve for each in score.results if each.status == "ok" and each.curve]:
             steps, losses = np.array(done).transpose(2, 0, 1)
             colour, marker, _ = pens[name]
             axes.fill_between(steps[0], losses.min(0), losses.max(0), fc=colour, alpha=0.13)
@@ -72,19 +58,17 @@ def curves(axes: Axes, rung: RungRecord, task: str, pens: Pens) -> None:
 def ranking(axes: Axes, comparison: Comparison) -> None:
     standings = comparison.standings
     axes.figure.set_size_inches(HALF[0], 0.7 + 0.22 * len(standings))  # type: ignore[union-attr]
-    low, high = _gain_range(standings)
     for row, each in enumerate(standings):
-        colour = _VERDICTS[each.effect.verdict]
-        if _trains(each):
-            axes.plot(_interval(each.effect), [row, row], color=colour)
-            axes.plot(each.effect.gain, row, "o", color=colour)
-        else:
-            axes.plot(low, row, "x", color=colour, ms=6, mew=1.5, clip_on=False)
-    axes.axvline(0, **DASHED)
+        colour, (low, factor, high) = _VERDICTS[each.effect.verdict], _span(each)
+        axes.plot([low, high], [row, row], color=colour)
+        axes.plot(factor, row, "o", color=colour)
+        if not _trains(each):
+            axes.plot(0, row, "x", color=colour, ms=6, mew=1.5, clip_on=False)
+    axes.axvline(1, **DASHED)
     names = [drawing.label(each.name) for each in standings]
     axes.set_yticks(range(len(names)), names, color=INK)
-    axes.xaxis.set_major_formatter(drawing.percent)
-    axes.set(xlabel=_GAIN, xlim=(low, high), ylim=(len(names) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set(xlabel=_SPEEDUP, xlim=(0, _reach(standings)), ylim=(len(names) - 0.4, -0.6))
     drawing.margins(axes, left=0.2 + 0.075 * max(map(len, names)), top=0.08)
 
 
@@ -131,12 +115,12 @@ def sensitivity(axes: Axes, sweep: SweepRecord, name: str) -> None:
 def _by_rung(
     axes: Axes, funnel: FunnelRecord, pens: Pens
 ) -> Iterator[tuple[Pen, list[float], list[Standing]]]:
-    """Each contestant but the gate, set a little aside so that no interval hides another."""
+    """Each contestant but AdamW, set a little aside so that no interval hides another."""
     rungs = funnel.rungs
     axes.set_xticks(range(len(rungs)), [f"{rung.scale:,}x" for rung in rungs])
     axes.set(xlabel="rung", xlim=(-0.5, len(rungs) - 0.5))
     drawing.margins(axes, top=0.08)
-    names = [each.name for each in rungs[0].standings[1:]]
+    names = [each.name for each in funnel.entrants[1:]]
     for index, name in enumerate(names):
         shift = (index - (len(names) - 1) / 2) * min(0.07, 0.6 / len(names))
         ran = {n + shift: each for n, rung in enumerate(rungs) if (each := rung.standing(name))}
@@ -144,19 +128,17 @@ def _by_rung(
 
 
 def _trains(standing: Standing) -> bool:
-    return all(math.isfinite(showing.loss) for showing in standing.showings)
+    return all(math.isfinite(score.loss) for score in standing.scores)
 
 
-def _interval(effect: Effect) -> list[float]:
-    return [effect.gain if end is None else end for end in (effect.low, effect.high)]
+def _span(standing: Standing) -> tuple[float, float, float]:
+    """Its speed-up between the ends of its interval, or nothing that would be drawn."""
+    if not (found := standing.speedup) or not _trains(standing):
+        return math.nan, math.nan, math.nan
+    return found.low or found.factor, found.factor, found.high or found.factor
 
 
-def _gain_range(standings: Sequence[Standing]) -> tuple[float, float]:
-    """All the means. An interval far wider than their spread runs off the chart."""
-    effects = [each.effect for each in standings if _trains(each)]
-    means = [0.0, *(effect.gain for effect in effects)]
-    ends = [0.0, *(end for effect in effects for end in _interval(effect))]
-    reach = max(max(means) - min(means), 0.02)
-    low, high = max(min(ends), min(means) - reach), min(max(ends), max(means) + reach)
-    pad = max(0.08 * (high - low), 0.002)
-    return low - pad, high + pad
+def _reach(standings: Sequence[Standing]) -> float:
+    """Room for every speed-up. A very wide interval runs off the chart."""
+    spans = [(1, 1, 1), *(span for span in map(_span, standings) if span[1] > 0)]
+    return 1.1 * max(min(high, 1.5 * factor) for _, factor, high in spans)

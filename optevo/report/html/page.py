@@ -14,11 +14,11 @@ from optevo.dsl.algebra.formula import math_lines
 from optevo.dsl.algebra.readable import readable
 from optevo.dsl.parsing.parser import parse
 from optevo.dsl.printer import source
-from optevo.report import outcome, tables
+from optevo.report import commands, outcome, tables
 from optevo.report.html import drawing, funnel_charts, programs, search_charts
 from optevo.workers.progress import duration
 
-_NUMBER = re.compile(r"[-+<>~]?\d[\d,.]*(e[-+]\d+)?(x|%.*| ms)?|-|diverged|")
+_NUMBER = re.compile(r"[-+<>~]?\d[\d,.]*(e[-+]\d+)?(x.*|%.*| \[.*| ms)?|-|diverged|")
 
 
 def render(template: str, **values: Any) -> str:
@@ -35,6 +35,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {
+        "commands": commands,
         "drawing": drawing,
         "funnel_charts": funnel_charts,
         "outcome": outcome,

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from optevo.dsl.algebra.difference import Line, difference
 from optevo.report import tables
-from optevo.report.html.snapshot import ANCESTORS, Search, Snapshot
+from optevo.report.snapshot import ANCESTORS, Search, Snapshot
 from optevo.report.tables import Table
-from optevo.store.children import Child
+from optevo.store.search_records import Child
 
 
 class Detail(NamedTuple):
@@ -33,7 +33,7 @@ def front_table(search: Search) -> Table:
 
 def programs_table(run: Snapshot, search: Search) -> Table:
     top = tables.top_table(search.listed)
-    names = {each.child: each.name for each in run.funnel.contestants} if run.funnel else {}
+    names = {each.child: each.name for each in run.funnel.entrants} if run.funnel else {}
     rows = []
     for child, row in zip(search.listed, top.rows, strict=True):
         notes = ["finalist"] * (child.id in names) + ["Pareto front"] * (child in search.front)

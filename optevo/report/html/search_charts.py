@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from optevo.funnel.finalists import Selection
+from optevo.configs.schema import BASELINE
 from optevo.report.html import drawing
 from optevo.report.html.drawing import (
     BLUE,
@@ -21,9 +21,8 @@ from optevo.report.html.drawing import (
     YELLOW,
     chart,
 )
-from optevo.report.html.snapshot import Dot, Search, Span
-from optevo.store.children import Totals
-from optevo.workers.settings import BASELINE
+from optevo.report.snapshot import Dot, Search, Span
+from optevo.store.search_records import Selection, Totals
 
 _OUTCOMES = {
     "cached": BLUE,
@@ -100,7 +99,8 @@ def overfitting(axes: Axes, selection: Selection) -> None:
     if peak := selection.parted_at:
         axes.axvline(peak.fitness, color=GREY, linewidth=0.7, dashes=(1, 2))
     axes.margins(0.05, 0.1)
-    axes.yaxis.set_major_formatter(drawing.percent)
+    if selection.of_loss:
+        axes.yaxis.set_major_formatter(drawing.percent)
     axes.set(xlabel=_FITNESS, ylabel="gain on the larger tasks")
     drawing.key_above(axes)
 

@@ -17,22 +17,11 @@ EXAMPLES = 100
 CONFIG = {"extends": "smoke", "funnel": {"rungs": {"1": {"tuning_seeds": 1, "longest": 4}}}}
 
 
-def drive(procedure, train):
-    """Run a procedure with a function from a trial to its result."""
-    results = None
-    try:
-        while True:
-            wanted = procedure.send(results)
-            results = [train(e) if isinstance(e, Trial) else drive(e, train) for e in wanted]
-    except StopIteration as stop:
-        return stop.value
-
-
 def rate_of(trial):
     return trial.contestant.rule.lr * dict(trial.contestant.rule.constants).get(SCALE, 1)
 
 
-def shrink_of(trial):
+def decay_of(trial):
     return (
         dict(trial.contestant.rule.constants).get("weight_decay", 0)
         * trial.contestant.rule.lr
@@ -56,7 +45,7 @@ def loss_of(trial):
         return math.inf
     luck = Random(f"{trial.task} {trial.seed}").gauss(0, 0.02)
     luck += Random(f"{trial.task} {trial.seed} {speed}").gauss(0, 0.001)
-    untuned = 0.02 * off**2 + 0.01 * abs(shrink_of(trial) - 0.3)
+    untuned = 0.02 * off**2 + 0.01 * abs(decay_of(trial) - 0.3)
     return (trial.steps * speed) ** -0.1 * (1 + untuned + luck)
 
 
@@ -83,6 +72,9 @@ class World(Progress):
         self.events.append(trial)
         if (loss := self.loss_of(trial)) == math.inf:
             return Result("diverged", steps=1, seconds=1e-3)
+        if trial.probe:
+            luck = Random(trial.contestant.identity).random()
+            return Result("ok", loss, distance=rate_of(trial), fall=1 + luck)
         test = (loss + 1, 0.5) if trial.test else (None, None)
         return Result("ok", loss, 0.5, trial.steps, (), *test, seconds=trial.steps * 1e-3)
 

@@ -3,20 +3,19 @@
 from dataclasses import replace
 from random import Random
 
-import pytest
-
 import optevo
+from optevo.api.configuring import resolve
 from optevo.configs.loading import load_config
-from optevo.funnel.finalists import Selection, larger_tasks
 from optevo.proxy_tasks.named import TaskSet
 from optevo.report.outcome import overfitting_line
+from optevo.search.finalists import larger_tasks
 from optevo.store import children
 from optevo.store import database as store
-from optevo.store.children import Child, Totals
+from optevo.store.search_records import Child, SearchRecord, Selection, Totals
+from optevo.store.tables import RunRecord
 from optevo.training.trial import Purpose
-from optevo.workers.settings import resolve
-from tests.funnel.made_up import CONFIG, loss_of
 from tests.support.commands import files
+from tests.support.made_up import CONFIG, loss_of
 
 FORMS = ["g", "sin(cos(g))", "tan(exp(g))", "sinh(log(g))", "cosh(cbrt(g))", "tanh(arctan(g))"]
 
@@ -31,13 +30,13 @@ def searched(folder, speeds, forms=FORMS):
         known = n - 1 if n else None, "wrap", "ok", None, f"key {n}", f"print {n}"
         line.append(Child(n, *known, n / 10, 3, 3, 0.0, True, 1.0, None, source))
         totals.count(line[-1])
-    with store.creating(folder, config=config.model_dump(), validates=False) as opened:
+    with store.creating(folder, RunRecord(config), SearchRecord(False)) as opened:
         children.append(opened, line, totals)
     return optevo.Run(folder)
 
 
 def selection(world, run):
-    return optevo.run_funnel(run, **world.where).document("selection", Selection)
+    return optevo.run_funnel(run, **world.where).records(Selection)[-1]
 
 
 def test_finalists_come_from_the_whole_history_and_the_parting_is_found(world, tmp_path):
@@ -65,8 +64,7 @@ def test_noise_is_seldom_taken_for_a_parting(world, tmp_path):
     for attempt in range(6):
         found.append(selection(world, searched(tmp_path / str(attempt), [1, 2, 2, 2, 2, 2])))
     assert sum(bool(each.parted_at) for each in found) <= 1
-    assert sum(bool(replace(each, noise=0).parted_at) for each in found) >= 3
-    assert sum(each.noise for each in found) / 6 == pytest.approx(0.01 / 2**0.5, rel=0.3)
+    assert sum(max(t.gain for t in e.transfers) - e.transfers[-1].gain > 0.03 for e in found) >= 3
 
 
 def test_the_fittest_yields_its_place_only_to_more_than_chance(world, tmp_path):
@@ -84,15 +82,22 @@ def test_finalists_go_into_another_folder_and_leave_the_search_as_it_was(world, 
     run = searched(tmp_path / "search", [1, 2, 4])
     before = files(run.folder)
     other = optevo.run_funnel([run, "sgd"], tmp_path / "other", **world.where)
-    assert [each.name for each in other.funnel.ranking()] == [f"{run}:2", f"{run}:1", "sgd"]
+    assert [each.name for each in other.funnel.ranked] == [f"{run}:2", f"{run}:1", "sgd"]
     assert files(run.folder) == before
 
 
 def test_a_program_entered_beside_a_search_is_not_its_best(world, tmp_path):
     run = searched(tmp_path, [1, 2, 4])
     guest = optevo.parse("def train(w, g, lr, *, speed=9):\n    return g * speed * lr", "guest")
-    assert optevo.run_funnel([run, guest], **world.where).funnel.ranking()[0].name == "guest"
+    assert optevo.run_funnel([run, guest], **world.where).funnel.ranked[0].name == "guest"
     assert dict(optevo.load(f"{run}:best").constants)["speed"] == 4
+
+
+def test_the_number_of_finalists_can_be_set_for_a_later_funnel(world, tmp_path):
+    run = searched(tmp_path, [1, 2, 4, 3])
+    assert len(optevo.run_funnel(run, **world.where).funnel.ranking) == 2
+    more = optevo.run_funnel(run, overrides={"finalists.count": 3}, **world.where)
+    assert [len(each.ranking) for each in more.funnels] == [2, 3]
 
 
 def test_finalists_are_chosen_on_tasks_that_the_search_never_saw():

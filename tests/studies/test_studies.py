@@ -10,10 +10,10 @@ import optevo
 from optevo.dsl.library import BUILT_IN
 from optevo.report.outcome import recommendation_line
 from optevo.report.tables import sweep_tables
-from optevo.studies.comparison import Comparison, memory_limit
-from optevo.studies.sweeps import SweepRecord
-from tests.funnel.made_up import BEST_RATE, EXAMPLES, loss_of, rate_of, rival
+from optevo.store.study_records import Comparison, SweepRecord
+from optevo.studies.comparison import memory_limit
 from tests.support.commands import command
+from tests.support.made_up import BEST_RATE, EXAMPLES, loss_of, rate_of, rival
 
 
 def test_by_default_every_built_in_is_ranked(world):
@@ -62,7 +62,7 @@ def test_the_recommendation_can_be_pasted_and_is_what_was_trained(world, tmp_pat
     assert ("optevo.parse(" in line) == (kind in ("object", "ignores lr"))
     pasted = eval(line[line.index("optevo.optimizer(") :])
     trained = optevo.optimizer(
-        optevo.parse(found.rung.standing(found.recommended).showings[0].source)
+        optevo.parse(found.rung.standing(found.recommended).scores[0].source)
     )
     w, g = jnp.array([1.0, -2.0]), jnp.array([0.3, 0.1])
     np.testing.assert_allclose(*(tx.update(g, tx.init(w), w)[0] for tx in (pasted, trained)), 1e-6)
@@ -80,8 +80,8 @@ def test_studies_add_to_a_folder_and_are_not_run_twice(world, tmp_path):
         compared = optevo.compare(["lion"], out=tmp_path, **world.where)
         swept = optevo.sweep("batch", "sgd", batch_sizes=[8], out=tmp_path, **world.where)
     assert not world.trials
-    assert optevo.Run(tmp_path).document("comparisons", list[Comparison]) == [compared]
-    assert optevo.Run(tmp_path).document("sweeps", list[SweepRecord]) == [swept]
+    assert optevo.Run(tmp_path).records(Comparison) == [compared]
+    assert optevo.Run(tmp_path).records(SweepRecord) == [swept]
     assert optevo.replay(tmp_path, **world.where).agrees
 
 

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, get_args
 
 from optevo.configs.schema import Config
 from optevo.dsl.program import Program
-from optevo.funnel.finalists import Selection
-from optevo.funnel.record import Contestant, FunnelRecord
-from optevo.report.run import Run
+from optevo.funnel.history import current
 from optevo.store import children
-from optevo.store.children import Child, Outcome, Totals
-from optevo.store.database import Store, reading
-from optevo.studies.comparison import Comparison
-from optevo.studies.simplification import Simplification
-from optevo.studies.sweeps import SweepRecord
-from optevo.workers.settings import stored_config
+from optevo.store.database import reading
+from optevo.store.funnel_records import Entrant, FunnelRecord
+from optevo.store.search_records import Child, Outcome, SearchRecord, Selection, Totals
+from optevo.store.study_records import Comparison, Simplification, SweepRecord
+from optevo.store.tables import Store
 
 TOP = 25
 ANCESTORS = 8
@@ -100,29 +98,29 @@ class Search:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A run's documents. `references` has the fitness of tuned rivals of AdamW."""
+    """A run's records. `references` has the fitness of tuned rivals of AdamW."""
 
-    name: str
+    folder: Path
     config: Config
+    origins: dict[str, str]
     versions: dict[str, str]
     totals: Totals
     references: dict[str, float]
     winner: Winner | None
     search: Search | None
     selection: Selection | None
-    simplifications: dict[str, Simplification]
     funnel: FunnelRecord | None
+    funnels: list[FunnelRecord]
     comparisons: list[Comparison]
     sweeps: list[SweepRecord]
 
     @property
-    def rungs_ahead(self) -> list[int]:
-        """The scales of those that the funnel has planned and not finished."""
-        if not self.funnel:
-            return []
-        config = self.funnel.checked_config(self.name)
-        ladder = config.funnel.ladder(self.funnel.up_to)
-        return [scale for scale, _ in ladder[len(self.funnel.rungs) :]]
+    def name(self) -> str:
+        return self.folder.resolve().name
+
+    @property
+    def simplifications(self) -> dict[str, Simplification]:
+        return self.selection.simplifications if self.selection else {}
 
     @property
     def redundant(self) -> float:
@@ -133,31 +131,35 @@ class Snapshot:
         return max(1 - live / written, 0.0) if written else 0.0
 
     @staticmethod
-    def of(run: Run) -> "Snapshot":
-        with reading(run.folder) as store:
-            totals, funnel = children.totals(store), store.get("funnel", FunnelRecord)
-            winner = _winner(store, totals, funnel)
-            found = _ids(funnel.contestants if funnel else [])
+    def of(folder: Path, *, children_too: bool = True) -> "Snapshot":
+        with reading(folder) as store:
+            totals, funnel = children.totals(store), current(funnels := store.all(FunnelRecord))
+            winner, run, search = _winner(store, totals, funnel), store.run, store.one(SearchRecord)
+            entrants = funnel.entrants if funnel else []
             followed = winner.child if winner and winner.child is not None else totals.best
+            selections = store.all(Selection)
+            selections = [e for e in selections if {*e.finalists} <= {*entrants}] or selections
+            summarize = children_too and totals.proposed
             return Snapshot(
-                run.folder.resolve().name,
-                stored_config(store),
-                store.get("versions", dict[str, str]) or (funnel.versions if funnel else {}),
+                folder,
+                run.config,
+                run.origins,
+                search.versions if search else funnel.versions if funnel else {},
                 totals,
-                store.get("references", dict[str, float]) or {},
+                search.references if search else {},
                 winner,
-                Search.of(store, totals, found, followed) if totals.proposed else None,
-                store.get("selection", Selection),
-                store.get("simplifications", dict[str, Simplification]) or {},
+                Search.of(store, totals, _ids(entrants), followed) if summarize else None,
+                selections[-1] if selections else None,
                 funnel,
-                store.get("comparisons", list[Comparison]) or [],
-                store.get("sweeps", list[SweepRecord]) or [],
+                funnels,
+                store.all(Comparison),
+                store.all(SweepRecord),
             )
 
 
 def _winner(store: Store, totals: Totals, funnel: FunnelRecord | None) -> Winner | None:
     """The program that the verdict speaks of, or without one the best on the proxies."""
-    if funnel and (ranking := funnel.ranking()):
+    if funnel and (ranking := funnel.ranked):
         best = ranking[0]
         which = best.name if totals.proposed and best.child is None else "best"
         return Winner(best.name, which, funnel.tuned(best), best.child, validated=True)
@@ -167,8 +169,8 @@ def _winner(store: Store, totals: Totals, funnel: FunnelRecord | None) -> Winner
     return Winner(f"program {totals.best}", str(totals.best), program, totals.best, validated=False)
 
 
-def _ids(contestants: Iterable[Contestant]) -> list[int]:
-    return [each.child for each in contestants if each.child is not None]
+def _ids(entrants: Iterable[Entrant]) -> list[int]:
+    return [each.child for each in entrants if each.child is not None]
 
 
 def _sample(store: Store, condition: str) -> list[Dot]:

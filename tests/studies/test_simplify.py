@@ -1,7 +1,6 @@
 """Simplification by ablation, with real training unless a test takes the made-up `world`."""
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,11 +13,11 @@ from optevo.dsl.algebra.scenarios import realistic_scenario
 from optevo.dsl.parsing.parser import parse
 from optevo.studies import simplification
 from optevo.studies.cuts import cuts
+from optevo.training.procedure import run_in_turn
 from optevo.training.result import Result
-from optevo.training.trial import Trial
-from tests.funnel.made_up import drive, loss_of
-from tests.funnel.padding import padded
+from tests.studies.padding import padded
 from tests.support.commands import command
+from tests.support.made_up import World, loss_of
 from tests.support.programs import CASES, case, rule
 
 RAW = CASES / "raw-discovery.opt"
@@ -79,10 +78,10 @@ def test_a_cut_that_harms_only_a_guard_is_not_made():
             1.5 if trial.task == "sparse-guard" and "tanh" not in ops(trial.contestant.rule) else 1
         )
 
-    lab = SimpleNamespace(trials=lambda p, tasks, seeds: [Trial(p, *tasks, s, 9) for s in seeds])
+    facts = {name: World().describe(name, name, name) for name in ("mlp", "sparse-guard")}
     for guards, kept in [([], set()), (["sparse-guard"], {"tanh"})]:
-        job = simplification.simplify(lab, rule("sin(tanh(g)) * lr", "lr"), ["mlp"], 0, guards)
-        found = drive(job, lambda trial: Result("ok", needs_tanh(trial)))
+        job = simplification.simplify(rule("sin(tanh(g)) * lr", "lr"), facts, ["mlp"], 0, guards)
+        found = run_in_turn(job, lambda trial: Result("ok", needs_tanh(trial)))
         assert ops(parse(found.source)) == {"multiply", *kept}
 
 
@@ -107,7 +106,9 @@ def test_a_cut_that_changes_the_size_of_updates_is_judged_at_its_own_rate(world)
 
     def surface(trial):
         """A dead network beyond 10 times the best size, whose loss shows no way back."""
-        return 1 + 0.1 * min(math.log10(size(trial.contestant.rule) / size(given)) ** 2, 1)
+        return trial.steps**-0.1 + 0.1 * min(
+            math.log10(size(trial.contestant.rule) / size(given)) ** 2, 1
+        )
 
     given, world.loss_of = rule("sign(g) * exp(-2 * global_norm(w)) * lr", "lr"), surface
     found = parse(optevo.simplify(given, tasks="mlp", **world.where).source)

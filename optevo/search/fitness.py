@@ -1,0 +1,109 @@
+"""What fitness is made of: terms measured against tuned AdamW, less two penalties."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from optevo.configs.schema import BASELINE, Config
+from optevo.dsl.analysis.measures import slowdown
+from optevo.dsl.analysis.prune import prune
+from optevo.dsl.parsing.parser import parse
+from optevo.dsl.program import Program
+from optevo.dsl.rewrite import inline_constants
+from optevo.errors import InputError
+from optevo.proxy_tasks.facts import TaskFacts
+from optevo.search.genome import from_tuned
+from optevo.store.search_records import Term
+from optevo.training.contestant import ProgramContestant
+from optevo.training.gain import measure_baseline
+from optevo.training.procedure import Procedure
+from optevo.training.setting import Setting
+from optevo.training.trial import Purpose, Trial
+from optevo.training.tuning import Tuner
+
+_ADAMW_LENGTH = 16
+_GUARD_WEIGHT = 0.2
+
+
+def gain_of(term: Term, loss: float) -> float:
+    [gain] = term.baseline.gains([loss])
+    # A guard's say is bounded, or no rule could be taken up first and mended afterwards.
+    return min(gain, 0) / (1 + abs(gain)) if term.guard else gain
+
+
+def penalty_of(program: Program, for_length: float, for_cost: float) -> float:
+    """Counted from AdamW's length and cost, so that it still has a fitness of about 0."""
+    if not for_length and not for_cost:
+        return 0.0
+    length = len(prune(program).statements) - _ADAMW_LENGTH
+    return for_length * length + for_cost * math.log2(slowdown(program))
+
+
+def terms_and_starts(
+    config: Config, facts: Mapping[str, TaskFacts]
+) -> Procedure[tuple[list[Term], list[str]]]:
+    """Tune AdamW and the warm starts. The starts are given as the text of the first children."""
+    search = config.search
+    counts = dict.fromkeys(search.all_tasks, 1) | dict.fromkeys(search.tasks, search.seeds)
+    names = BASELINE, *search.warm_start
+    adamw, *starts = (ProgramContestant(parse(config.programs[name], name)) for name in names)
+
+    def tuner(contestant: ProgramContestant, task: str) -> Tuner:
+        seeds = Purpose.TUNING.seeds(config.seed, 2 if task in search.tasks else 1)
+        return Tuner(contestant, task, seeds, facts[task].steps)
+
+    def tune(contestant: ProgramContestant, tasks: Sequence[str]) -> Procedure[dict[str, Setting]]:
+        tuners, betas = (tuner(contestant, task) for task in tasks), contestant == adamw
+        found = yield [each.tune(Setting(), wide=True, betas=betas) for each in tuners]
+        return dict(zip(tasks, found, strict=True))
+
+    # Only the first warm start sets anything for the tasks that are no proxies.
+    wanted = [tune(each, search.tasks if n else [*counts]) for n, each in enumerate(starts)]
+    tuned, *of_starts = yield [tune(adamw, [*counts]), *wanted * search.tune_start]
+    rates, genomes = dict.fromkeys(counts, 1.0), [inline_constants(each.rule) for each in starts]
+    if search.tune_start:
+        middles = [Setting.middle([each[task] for task in search.tasks]) for each in of_starts]
+        rates = {task: of_starts[0][task].scale / middles[0].scale for task in counts}
+        steps = facts[search.tasks[0]].steps
+        genomes = [
+            from_tuned(
+                each.with_setting(replace(s, decay=None), steps).rule, (s.decay or 0) / steps
+            )
+            for each, s in zip(starts, middles, strict=True)
+        ]
+
+    def terms_of(task: str) -> Procedure[list[Term]]:
+        seeds, own = Purpose.SEARCH.seeds(config.seed, counts[task]), tuner(adamw, task)
+        baseline = yield from measure_baseline(lambda n: own.longer(n).losses(tuned[task], seeds))
+        if math.inf in baseline.losses[0] or not baseline.learns:
+            cause = "diverges" if math.inf in baseline.losses[0] else "learns nothing"
+            raise InputError(f"task {task!r}: even tuned AdamW {cause}; check its loss and data")
+        guard = task in search.guards
+        weight = _GUARD_WEIGHT if guard else 1 / (len(counts) - len(search.guards)) / len(seeds)
+        return [
+            Term(task, seed, own.steps, baseline.of_seed(n), weight, rates[task], guard)
+            for n, seed in enumerate(seeds)
+        ]
+
+    by_task = dict(zip(counts, (yield [terms_of(task) for task in counts]), strict=True))
+    terms = [by_task[task][n] for n in range(search.seeds) for task in search.tasks]
+    terms += [by_task[task][0] for task in search.guards]
+    terms += [by_task[task][0] for task in search.final_tasks if task not in search.tasks]
+    return terms, list(map(str, genomes))
+
+
+def fitness_of(
+    tuned: Mapping[str, Program], terms: Sequence[Term], cost_penalty: float
+) -> Procedure[float | None]:
+    """Of a program from outside the search, given as it was tuned on each task.
+
+    Its length and the guard tasks are not held against it, since they only steer evolution.
+    """
+    terms = [term for term in terms if not term.guard]
+    if not terms or any(term.task not in tuned for term in terms):
+        return None
+    results = yield [
+        Trial(ProgramContestant(tuned[t.task]), t.task, t.seed, t.steps) for t in terms
+    ]
+    gain = sum(t.weight * gain_of(t, result.loss) for t, result in zip(terms, results, strict=True))
+    return gain - penalty_of(tuned[terms[0].task], 0, cost_penalty)
