@@ -52,7 +52,8 @@ def compare(
     entered = _entered(given)
     limit = None if max_memory is None else comparison.memory_limit(max_memory)
     tasks = TaskSet()
-    rung = {"tasks": [tasks.add(task)], "seeds": seeds}
+    rung = configure("default").funnel.rungs["1"].model_dump()
+    rung |= {"tasks": [tasks.add(task)], "seeds": seeds}
     config = _config(tasks, seed, {"funnel.rungs": {"1": rung}, "funnel.references": []})
     entrants = field_of(config, entered)
     names = _sources(entrants, entered)

@@ -77,8 +77,9 @@ class Finalists(Section):
 class Rung(Section):
     tasks: list[str]
     stretch: Count = 1
-    seeds: Seeds = 5
-    tuning_seeds: Annotated[int, Field(ge=0, le=100)] = 1
+    seeds: Seeds = 6
+    tuning_seeds: Annotated[int, Field(ge=0, le=100)] = 2
+    tuning_trials: Annotated[int, Field(ge=3, le=200)] = 12
     longest: Annotated[int, Field(ge=1, le=64)] = 4
 
 

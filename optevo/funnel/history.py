@@ -36,7 +36,8 @@ def taken_up(
     alike = [each for each in funnels if has_plan(each, config, entrants)]
     furthest = max(alike, key=lambda each: len(each.rungs), default=new)
     as_high = [each for each in alike if len(each.config.funnel.ladder(each.up_to)) == height]
-    if furthest.finished and len(furthest.rungs) >= height:
+    has_no_winner = not furthest.left(furthest.rungs) and not furthest.failures
+    if furthest.finished and (len(furthest.rungs) >= height or has_no_winner):
         return replace(furthest, turn=turn, config=config)
     if as_high:
         return replace(as_high[0], turn=turn, config=config)

@@ -6,15 +6,16 @@ from itertools import count
 
 from optevo.configs.schema import BASELINE, Config
 from optevo.dsl.analysis.measures import slowdown
+from optevo.dsl.library import BUILT_IN
 from optevo.funnel.history import taken_up
 from optevo.funnel.judging import ranking
-from optevo.funnel.rung import Contest, has_betas_tuned
+from optevo.funnel.rung import Contest
 from optevo.proxy_tasks.catalog import TASKS
-from optevo.store.funnel_records import Entrant, FunnelRecord, RungRecord
+from optevo.store.funnel_records import Entrant, FunnelRecord
 from optevo.workers.lab import Lab
 from optevo.workers.progress import duration
 
-_TUNING_RUNS, _SCAN_RUNS, _BETA_RUNS, _RETUNING_RUNS = 9, 7, 6, 6
+_SCAN_RUNS, _LENGTH_RUNS = 9, 6
 _FLOPS_PER_SECOND = 4e10
 _COMPILE_SECONDS = 7
 
@@ -46,39 +47,52 @@ def climb(lab: Lab, record: FunnelRecord) -> None:
     """Run each rung that lacks a contestant. Trials that the store holds are not run again."""
     config, ladder = record.config, record.config.funnel.ladder(record.up_to)
     lab.prepare(task for _, rung in ladder for task in rung.tasks)
-    if ahead := ladder[len(record.rungs) :]:
-        left = _left(record, record.rungs)
+    lab.share(config.funnel.references)
+    if not record.finished:
+        ahead, left = ladder[len(record.rungs) :], record.left(record.rungs)
         seconds = sum(_expected_seconds(lab, config, scale, left) for scale, _ in ahead)
         estimate = duration(seconds) + ", and then the sweeps" * bool(config.sweeps)
         lab.progress.say(f"funnel to {ladder[-1][0]:,}x: expect up to about {estimate}")
     for index, (scale, rung) in enumerate(ladder):
-        below, left = record.rungs[:index], _left(record, record.rungs[:index])
+        below = record.rungs[:index]
+        if not (left := record.left(below)):
+            break
         if index < len(record.rungs) and all(record.rungs[index].standing(e.name) for e in left):
             continue
         is_last = scale == ladder[-1][0]
         contest = Contest(config, lab.facts, scale, rung, below[-1] if below else None, is_last)
-        record.rungs[index : index + 1] = [lab.run(contest.run(left), stage_of(scale))]
+        found = lab.run(contest.run(left), stage_of(scale))
+        if not (is_last or record.left([found])):  # Then it is the last after all.
+            found = lab.run(replace(contest, test=True).run(left), stage_of(scale))
+        record.rungs[index : index + 1] = [found]
         record.ranking = ranking(record)
+        for best in (each for each in record.ranked[:1] if each.name not in record.known):
+            record.known[best.name] = _known_as(best)
         lab.store.put(record, record.number)
+
+
+def _known_as(entrant: Entrant) -> str:
+    if entrant.name in BUILT_IN:
+        return ""
+    from optevo.dsl.algebra.relatives import relative  # SymPy takes a second to load.
+
+    found = relative(entrant.contestant().rule)
+    return found.name if found.identical and found.name else ""
 
 
 def stage_of(scale: int) -> str:
     return f"rung {scale}x"
 
 
-def _left(record: FunnelRecord, below: Sequence[RungRecord]) -> list[Entrant]:
-    won = [s.name for rung in below[-1:] for s in rung.standings if s.effect.verdict == "better"]
-    return [e for e in record.entrants if not below or e.role != "candidate" or e.name in won]
-
-
 def _expected_seconds(lab: Lab, config: Config, scale: int, entrants: Sequence[Entrant]) -> float:
-    """On CPU cores, if every contestant gets this far."""
+    """On CPU cores, if every contestant gets this far and none is in the user's cache."""
     *below, (_, rung) = config.funnel.ladder(scale)
-    runs = (_RETUNING_RUNS * rung.tuning_seeds + rung.seeds) * (2 * rung.longest - 1.5)
+    runs = (_LENGTH_RUNS + rung.seeds / 2) * (2 * rung.longest - 1.5)
+    tuning = (rung.tuning_trials + 3 * rung.tuning_seeds) * bool(rung.tuning_seeds)
     for each in entrants:
-        grid = _TUNING_RUNS + _SCAN_RUNS * (not below)
-        grid += _BETA_RUNS * has_betas_tuned(each, config.funnel)
-        runs += slowdown(each.contestant().rule) * (grid * rung.tuning_seeds + rung.seeds)
+        own = tuning + _SCAN_RUNS * (not below) + rung.seeds / 2
+        own += (3 * rung.tuning_seeds + rung.seeds / 2) * (each.role == "candidate")
+        runs += slowdown(each.contestant().rule) * own
     one_of_each = sum(
         TASKS[task].seconds if task in TASKS else lab.facts[task].flops / _FLOPS_PER_SECOND
         for task in rung.tasks

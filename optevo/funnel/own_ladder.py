@@ -44,7 +44,7 @@ def _with_enough_seeds(rung: dict[str, Any], scale: int, tasks: int) -> dict[str
     """The default's few seeds decide little on fewer tasks. A number that a user chose stays."""
     default = load_config().funnel.rungs.get(str(scale))
     is_default = default and 1 < default.seeds == rung.get("seeds")
-    return rung | {"seeds": max(rung["seeds"], 6 // tasks)} if is_default else rung
+    return rung | {"seeds": max(rung["seeds"], 10 // tasks)} if is_default else rung
 
 
 def _larger(name: str, tasks: TaskSet) -> list[str]:

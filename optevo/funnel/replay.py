@@ -7,17 +7,19 @@ from dataclasses import astuple, dataclass
 from statistics import fmean
 from typing import Any
 
+from optevo.configs.schema import Config
 from optevo.errors import InputError
 from optevo.funnel.history import current
-from optevo.funnel.judging import standings
+from optevo.funnel.judging import Judge
 from optevo.funnel.ladder import stage_of
 from optevo.funnel.rung import CURVE_POINTS
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.store import trials
-from optevo.store.funnel_records import Entrant, FunnelRecord, RungRecord, Score
+from optevo.store.funnel_records import Entrant, FunnelRecord, RungRecord, Score, Standing
 from optevo.store.search_records import SearchRecord
 from optevo.store.tables import Store
 from optevo.store.versions import changes
+from optevo.training.gain import Baseline
 from optevo.training.procedure import Procedure, each_of
 from optevo.training.result import Result
 from optevo.training.trial import Trial
@@ -75,7 +77,7 @@ def script(store: Store, rung: int | None, program: str | None, *, verdicts_only
     runs: dict[Any, list[tuple[Trial, Result]]] = defaultdict(list)
     # The tables that a user read are checked themselves, and not only the trials behind them.
     for each in (each for funnel in funnels for each in funnel.rungs):
-        for standing in each.standings:
+        for standing in _with_rate_only(each):
             for score in standing.scores:
                 known = runs[stage_of(each.scale), standing.name, score.task, "verdict"]
                 pairs = zip(_trials(standing.name, score, each.seeds), score.results, strict=False)
@@ -93,7 +95,7 @@ def script(store: Store, rung: int | None, program: str | None, *, verdicts_only
         f"the verdict on {name} at {stage_of(each.scale)} does not follow from its losses"
         for funnel in funnels
         for each in funnel.rungs
-        for name in _conflicts(each, funnel.config.funnel.margin)
+        for name in _conflicts(each, funnel.config)
         if (stage_of(each.scale), name) in replayed
     )
     recorded = current(funnels) or store.one(SearchRecord)
@@ -107,22 +109,27 @@ def _trials(name: str, score: Score, seeds: list[int]) -> Iterator[Trial]:
     return (Trial(tuned, score.task, s, score.steps, None, CURVE_POINTS, test) for s in seeds)
 
 
-def _conflicts(rung: RungRecord, margin: float) -> list[str]:
+def _conflicts(rung: RungRecord, config: Config) -> Iterator[str]:
     """Of a verdict that version 0.4.0 recorded by its own method, only the losses are checked."""
-    scores = {each.name: each.scores for each in rung.standings}
-    rows: list[list[Any]] = [score.results for own in scores.values() for score in own]
-    rows += [losses for each in rung.baselines.values() for losses in each.losses.values()]
-    if any(len(row) != len(rung.seeds) for row in rows):
-        return list(scores)
-    if all(each.effect.of_loss for each in rung.standings):
-        return []
-    own_length = {task: each.losses.get(0) for task, each in rung.baselines.items()}
-    if own_length != {score.task: score.losses for score in rung.standings[0].scores}:
-        return list(scores)
-    pairs = zip(standings(scores, rung.baselines, (), margin), rung.standings, strict=True)
-    return [
-        a.name for a, b in pairs if not all(map(_is_same, astuple(a.effect), astuple(b.effect)))
-    ]
+    plan, adamw = config.funnel.rungs.get(str(rung.scale)), rung.standings[0].scores
+    for standing in _with_rate_only(rung):
+        counts = {len(score.results) for score in standing.scores}
+        if standing.effect.of_loss:
+            yield from [standing.name] * (counts != {len(rung.seeds)})
+            continue
+        curves = [rung.baselines.get(score.task, Baseline({})).losses for score in adamw]
+        lengths = {len(losses) for curve in curves for losses in curve.values()}
+        is_whole = len(counts) == len(lengths) == 1 and 0 < max(counts) <= max(lengths)
+        if not (plan and is_whole and [c.get(0) for c in curves] == [s.losses for s in adamw]):
+            yield standing.name
+            continue
+        again = Judge.of(config, plan, rung.baselines).standing(standing.name, standing.scores)
+        if not all(map(_is_same, astuple(again.effect), astuple(standing.effect))):
+            yield standing.name
+
+
+def _with_rate_only(rung: RungRecord) -> list[Standing]:
+    return [each for standing in rung.standings for each in (standing, standing.rate_only) if each]
 
 
 def _is_same(a: object, b: object) -> bool:
@@ -135,6 +142,7 @@ def _difference(a: float, b: float) -> float:
 
 def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
     """The lab's own store must be empty, or it would answer from memory."""
+    lab.share(None)
     origins = {name: each.origin for name, each in script.tasks.items()}
     lab.prepare([task for _, _, task, _ in script.runs], origins)
     changed = changes(script.versions, lab.versions())

@@ -1,14 +1,16 @@
 """One rung: tune every contestant alike, train on fresh seeds, and compare with AdamW."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
-from optevo.configs.schema import Config, Funnel, Rung
-from optevo.funnel.judging import standings
-from optevo.proxy_tasks.catalog import TASKS
+from optevo.configs.schema import Config, Rung
+from optevo.funnel.judging import Judge
+from optevo.proxy_tasks.catalog import TASKS, VARIANTS, VARIED
 from optevo.proxy_tasks.facts import TaskFacts
-from optevo.store.funnel_records import Entrant, RungRecord, Score
+from optevo.store.funnel_records import Entrant, RungRecord, Score, Standing
 from optevo.training.gain import Baseline, measure_baseline
 from optevo.training.procedure import Procedure, attempt, each_of
 from optevo.training.setting import Setting
@@ -17,9 +19,17 @@ from optevo.training.tuning import Tuner
 
 CURVE_POINTS = 5
 
+_FEWEST_SEEDS = 3
+_TRIALS_PER_LENGTH = 6
+_TURNS, _TURN_STEPS, _TURN_FLOPS = 5, 40, 5e8
+"""A turn of a timing has at least that many steps and operations, unless the run is shorter."""
 
-def has_betas_tuned(entrant: Entrant, funnel: Funnel) -> bool:
-    return entrant.role == "gate" or (entrant.role == "reference" and funnel.tune_betas)
+
+class _Scores(NamedTuple):
+    """On each task. Only a candidate has a second set."""
+
+    tuned: list[Score]
+    rate_only: list[Score]
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Contest:
     Attributes:
         below: The rung before, from which tuning starts.
         test: Whether this is the last rung, whose table alone reads the test split.
+        all_seeds: Whether to spend all the seeds on everyone, even where a verdict is clear.
     """
 
     config: Config
@@ -37,6 +48,7 @@ class Contest:
     rung: Rung
     below: RungRecord | None = None
     test: bool = False
+    all_seeds: bool = False
 
     @property
     def seeds(self) -> list[int]:
@@ -48,34 +60,75 @@ class Contest:
 
     def run(self, entrants: Sequence[Entrant]) -> Procedure[RungRecord]:
         """The first is AdamW, without which there is no rung. Any other may be lost alone."""
-        tasks = self.rung.tasks
-        adamw, *others = (each_of([self._score(e, task) for task in tasks]) for e in entrants)
-        found = yield [adamw, *map(attempt, others)]
-        named = {entrant.name: each for entrant, each in zip(entrants, found, strict=True)}
-        failures = {name: each for name, each in named.items() if isinstance(each, str)}
-        scores = {name: each for name, each in named.items() if name not in failures}
-        by_task = zip(*scores.values(), strict=True)
-        measured = yield [self._baseline(entrants[0], each) for each in by_task]
-        baselines = dict(zip(tasks, measured, strict=True))
-        references = [each.name for each in entrants if each.role == "reference"]
-        judged = standings(scores, baselines, references, self.config.funnel.margin)
-        scales = {task: self._measured_scale(task) for task in tasks}
-        return RungRecord(self.scale, scales, self.seeds, self.tuned, judged, baselines, failures)
+        half = max(math.ceil(self.rung.seeds / 2), _FEWEST_SEEDS)
+        first = self.seeds if self.all_seeds else self.seeds[:half]
+        found = yield from self._scores(entrants, first)
+        record = yield from self._judged(entrants, found)
+        undecided = [s.name for s in record.standings if s.effect.verdict == "undecided"]
+        still_open = [e for e in entrants if e.role == "candidate" and e.name in undecided]
+        if still_open and first != self.seeds:
+            found |= yield from self._scores([entrants[0], *still_open], self.seeds)
+            record = yield from self._judged(entrants, found)
+        return record
 
-    def _score(self, entrant: Entrant, task: str) -> Procedure[Score]:
-        tuner, setting = self._tuner(entrant, task), self._carried(entrant, task)
-        if self.tuned or not setting:
-            fixed_decay = entrant.role == "candidate" and not self.config.funnel.tune_decay
-            start = setting or Setting(decay=None if fixed_decay else 0.0)
-            betas = has_betas_tuned(entrant, self.config.funnel)
-            setting = yield from tuner.tune(start, wide=not setting, betas=betas)
+    def _scores(
+        self, entrants: Sequence[Entrant], seeds: list[int]
+    ) -> Procedure[dict[str, _Scores | str]]:
+        def of(entrant: Entrant) -> Procedure[_Scores]:
+            tasks, is_candidate = self.rung.tasks, entrant.role == "candidate"
+            in_full = self.config.funnel.tune_decay or not is_candidate
+            tuned = [self._score(entrant, task, seeds, in_full=in_full) for task in tasks]
+            plain = [self._score(entrant, task, seeds, in_full=False) for task in tasks]
+            return _Scores(*(yield [each_of(tuned), each_of(plain * (is_candidate and in_full))]))
+
+        found = yield [of(entrants[0]), *(attempt(of(each)) for each in entrants[1:])]
+        return {entrant.name: each for entrant, each in zip(entrants, found, strict=True)}
+
+    def _judged(
+        self, entrants: Sequence[Entrant], found: Mapping[str, _Scores | str]
+    ) -> Procedure[RungRecord]:
+        failures = {name: each for name, each in found.items() if isinstance(each, str)}
+        scores = {name: each for name, each in found.items() if isinstance(each, _Scores)}
+        by_task = zip(*(row for each in scores.values() for row in each if row), strict=True)
+        measured = yield [self._baseline(entrants[0], each) for each in by_task]
+        baselines = dict(zip(self.rung.tasks, measured, strict=True))
+        judge, roles = (
+            Judge.of(self.config, self.rung, baselines),
+            {e.name: e.role for e in entrants},
+        )
+        plain = [judge.standing(name, each.tuned) for name, each in scores.items()]
+        references = [each for each in plain if roles[each.name] == "reference"]
+
+        def in_full(own: Standing) -> Standing:
+            if rate_only := scores[own.name].rate_only:
+                alone = judge.with_leads(judge.standing(own.name, rate_only), references)
+                own = replace(own, rate_only=alone)
+            return judge.with_leads(own, references) if roles[own.name] == "candidate" else own
+
+        scales = {task: self._measured_scale(task) for task in self.rung.tasks}
+        standings = list(map(in_full, plain))
+        return RungRecord(
+            self.scale, scales, self.seeds, self.tuned, standings, baselines, failures
+        )
+
+    def _score(
+        self, entrant: Entrant, task: str, seeds: list[int], *, in_full: bool
+    ) -> Procedure[Score]:
+        tuner, carried = self._tuner(entrant, task), self._carried(entrant, task, in_full=in_full)
+        setting = carried or (yield from tuner.scan(Setting(decay=0.0 if in_full else None)))
+        if (self.tuned or not carried) and in_full:
+            constants = entrant.role == "gate" or self.config.funnel.tune_betas
+            setting = yield from tuner.tune(setting, self.rung.tuning_trials, constants=constants)
+        elif self.tuned or not carried:
+            setting = yield from tuner.rate_between(setting)
         tuned, steps = tuner.at(setting), tuner.steps
-        results = yield [
-            Trial(tuned, task, seed, steps, points=CURVE_POINTS, test=self.test)
-            for seed in self.seeds
-        ]
-        state = tuned.state(self.facts[task].tensors)
-        return Score(task, steps, setting, tuned.identity, results, state)
+        per_step = max(self.facts[task].flops / self.facts[task].steps, 1)
+        turn = min(steps, max(_TURN_STEPS, round(_TURN_FLOPS / per_step)))
+        timing = [Trial(tuned, task, seeds[0], steps, probe=turn, timed=_TURNS)]
+        runs = [Trial(tuned, task, s, steps, points=CURVE_POINTS, test=self.test) for s in seeds]
+        results, timed = yield [each_of(runs), each_of(timing * (entrant.role != "gate"))]
+        state, times = tuned.state(self.facts[task].tensors), timed[0].times if timed else ()
+        return Score(task, steps, setting, tuned.identity, results, state, times=times)
 
     def _baseline(self, adamw: Entrant, scores: Sequence[Score]) -> Procedure[Baseline]:
         losses_at, rivals = partial(self._losses_at, adamw, scores[0]), [s.losses for s in scores]
@@ -88,20 +141,22 @@ class Contest:
         tuner, setting = self._tuner(adamw, score.task).longer(length), score.setting
         if self.tuned:
             # A longer run overfits more, and would flatter a rival if left with less decay.
-            setting = yield from tuner.decay((yield from tuner.rate(setting, 2**0.5)))
-        return (yield from tuner.losses(setting, self.seeds))
+            setting = yield from tuner.search(setting, _TRIALS_PER_LENGTH, constants=False)
+        return (yield from tuner.losses(setting, self.seeds[: len(score.results)]))
 
     def _tuner(self, entrant: Entrant, task: str) -> Tuner:
         seeds = Purpose.TUNING.seeds(self.config.seed, self.rung.tuning_seeds or 1)
         return Tuner(entrant.contestant(), task, seeds, self.facts[task].steps * self.rung.stretch)
 
-    def _carried(self, entrant: Entrant, task: str) -> Setting | None:
+    def _carried(self, entrant: Entrant, task: str, *, in_full: bool) -> Setting | None:
         """From the same task on the rung below, or else its family, or else all of that rung."""
         if not (standing := self.below and self.below.standing(entrant.name)):
             return None
-        kin = [each for each in standing.scores if _family(each.task) == _family(task)]
+        scores = (standing if in_full else standing.rate_only or standing).scores
+        kin = [each for each in scores if _family(each.task) == _family(task)]
         same = [each for each in kin if each.task == task]
-        return Setting.middle([each.setting for each in same or kin or standing.scores])
+        middle = Setting.middle([each.setting for each in same or kin or scores])
+        return middle if in_full else Setting(middle.scale, None)
 
     def _measured_scale(self, task: str) -> float:
         if task in TASKS:
@@ -113,4 +168,4 @@ class Contest:
 
 
 def _family(task: str) -> str:
-    return task.partition("-")[0]
+    return (VARIED if task in VARIANTS else task).partition("-")[0]

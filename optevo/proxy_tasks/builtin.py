@@ -15,7 +15,7 @@ from optevo.proxy_tasks.catalog import FULL_SIZE, TASKS
 from optevo.proxy_tasks.data import full_size, shipped
 from optevo.proxy_tasks.data.formats import Bytes, Images, Splits
 from optevo.proxy_tasks.data.measurements import FEATURES, measurements
-from optevo.proxy_tasks.data.passages import ERA_STARTS, WORDS, passages
+from optevo.proxy_tasks.data.passages import ERA_STARTS, NEXT_WORDS, WORDS, next_words, passages
 from optevo.proxy_tasks.models.convolutional import ConvNet, augment
 from optevo.proxy_tasks.models.layers import accuracy, cross_entropy, standardize
 from optevo.proxy_tasks.models.mlp import MLP, BagOfWords, forward
@@ -158,6 +158,10 @@ _ON_SHIPPED: dict[str, Callable[[], _Parts]] = {
     "lm-100x": lambda: _lm(Blocks(64, 2, 2, 256), context=24, windows=2048),
     "lm-1000x": lambda: _lm(Blocks(128, 2, 4, 512), context=32, windows=4096),
     "lm-10000x": lambda: _lm(_LARGEST, context=64, windows=4096),
+    "long-100x": lambda: _ON_SHIPPED["lm-10x"](),
+    "batch-100x": lambda: _ON_SHIPPED["lm-10x"](),
+    "wide-100x": lambda: _lm(Blocks(208, 1, 2, 416), context=16, windows=1536),
+    "words-10x": lambda: _classifier(BagOfWords(WORDS, (16, 128, 128, NEXT_WORDS)), next_words()),
     "rnn-10x": lambda: _language(GRU(96, context=16), shipped.text(), windows=1536),
     "bow-10x": lambda: _classifier(
         BagOfWords(WORDS, (16, 96, 96, 96, 96, len(ERA_STARTS) + 1)), passages()

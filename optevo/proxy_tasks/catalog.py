@@ -42,6 +42,10 @@ def _family(*rows: _Row) -> dict[str, Entry]:
 FULL_SIZE = ("fashion-mnist", "cifar10", "text8")
 """The tasks whose data is not in the package. It is downloaded, or read from `name@FOLDER`."""
 
+VARIANTS = {"long-100x": "length", "batch-100x": "batch", "wide-100x": "width"}
+"""The tasks that differ from `VARIED` in one way only, which shows how a gain depends on that."""
+VARIED, VARIED_BY = "lm-10x", {"length": 10, "batch": 10, "width": 3.25}
+
 # Name, description, FLOPs, weights, steps, batch size, seconds.
 TASKS: dict[str, Entry] = {
     **_family(
@@ -72,6 +76,18 @@ TASKS: dict[str, Entry] = {
         ("lm-10000x", "transformer, 3 blocks, context 64", 1.83e13, 1_353_024, 2800, 12, 165.0),
         ("rnn-10x", "recurrent character model (GRU)", 1.94e10, 39_968, 400, 16, 0.38),
         ("bow-10x", "sparse bag of words that dates a passage", 1.82e10, 95_492, 450, 224, 0.26),
+        (
+            "words-10x",
+            "sparse embeddings that predict the next word",
+            1.86e10,
+            95_000,
+            450,
+            128,
+            0.25,
+        ),
+        ("long-100x", "`lm-10x` for 10 times the steps", 1.87e11, 38_080, 5000, 10, 2.2),
+        ("batch-100x", "`lm-10x` with 10 times the batch", 1.87e11, 38_080, 500, 100, 1.7),
+        ("wide-100x", "`lm-10x` at 3.25 times the width", 1.87e11, 360_000, 500, 10, 1.9),
         ("text8", "character transformer on text8", 1.83e13, 1_353_024, 2800, 12, 165.0),
     ),
 }

@@ -30,7 +30,21 @@ def code_digest(task: Task) -> str:
         )
 
     example = jax.tree.map(lambda array: array[: task.batch_size], task.validation)
-    traced = jax.make_jaxpr(one_step)(task.train, example, jax.random.key(0), 0)
+    return _of_trace(task, jax.make_jaxpr(one_step)(task.train, example, jax.random.key(0), 0))
+
+
+def gradient_digest(task: Task) -> str:
+    """A custom derivative can change while the loss stays as it was."""
+
+    def gradient(train: Tree, key: jax.Array) -> Tree:
+        state = task.init_state(key) if task.init_state else None
+        differentiate = jax.grad(task.loss_and_state, has_aux=True)
+        return differentiate(task.init(key), state, first_batch(task, train), key, training=True)
+
+    return _of_trace(task, jax.make_jaxpr(gradient)(task.train, jax.random.key(0)))
+
+
+def _of_trace(task: Task, traced: Any) -> str:
     # Without addresses, layout and the names of functions, which a trip to a worker can change.
     text = re.sub(r"\b(name|jvp|fwd|bwd)=[^\s\]]+|0x[0-9a-f]+|\s", "", str(traced.jaxpr))
     named = task.schedule if isinstance(task.schedule, str) else ""

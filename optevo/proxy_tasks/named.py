@@ -30,6 +30,7 @@ def load_task(task: TaskLike) -> Task:
         from optevo.proxy_tasks.builtin import build
 
         return build(task)
+    from optevo.proxy_tasks.finite import check_finite
     from optevo.proxy_tasks.own import check_task, load_task_file
 
     task = load_task_file(task) if isinstance(task, str) else task
@@ -37,6 +38,7 @@ def load_task(task: TaskLike) -> Task:
         raise InputError(f"expected an optevo.Task or a task's name, not {type(task).__name__}")
     if task not in _CHECKED:
         check_task(task)
+        check_finite(task)
         _CHECKED.add(task)
     return task
 

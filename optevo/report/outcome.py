@@ -1,8 +1,10 @@
 """A funnel's result in plain words, and as data."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from optevo.configs.schema import BASELINE
 from optevo.dsl.analysis.measures import constant_count
 from optevo.dsl.parsing.parser import parse
 from optevo.dsl.rewrite import SCALE
@@ -18,7 +20,12 @@ def verdict_line(funnel: FunnelRecord) -> str:
     if not funnel.rungs:
         parts.append("No rung has finished yet.")
     elif funnel.ranking:
-        parts.append(_candidate_line(funnel.standings(funnel.ranking[0])))
+        best = funnel.ranking[0]
+        parts += [
+            _candidate_line(funnel.standings(best)),
+            *_rival_lines(funnel.standings(best)[-1][1]),
+        ]
+        parts += [f"It is a known rule again: {name}." for name in [funnel.known.get(best)] if name]
     elif not funnel.failures:
         parts.append(_references_line(funnel))
     if any(rung.standings[0].effect.of_loss for rung in funnel.rungs):
@@ -54,20 +61,34 @@ def _top(funnel: FunnelRecord) -> int:
 def _candidate_line(standings: list[tuple[RungRecord, Standing]]) -> str:
     won = [rung for rung, each in standings if each.effect.verdict == "better"]
     rung, last = standings[-1]
-    figures = (
-        f"gain {last.effect}, " * last.effect.of_loss + f"speed-up {last.speedup or 'unknown'}"
-    )
-    # Beating AdamW is small news where a known rule beats both.
-    rivals = f" Better than both there: {', '.join(last.beaten_by)}." * bool(last.beaten_by)
     state = f"{last.effect.verdict} at {rung.scale:,}x" + " on one seed" * (len(rung.seeds) == 1)
     if last.effect.verdict == "better":
-        line = f"{last.name} beats tuned AdamW on every rung up to {rung.scale:,}x"
-        figures += f", at {last.time:.2f}x its time for a step"
+        line = f"{last.name} beats tuned AdamW in steps on every rung up to {rung.scale:,}x"
     elif won:
-        line = f"{last.name} beats tuned AdamW up to {won[-1].scale:,}x, and is {state}"
+        line = f"{last.name} beats tuned AdamW in steps up to {won[-1].scale:,}x, and is {state}"
     else:
         line = f"No candidate beat tuned AdamW. The closest, {last.name}, is {state}"
-    return f"{line}: {figures}.{rivals}"
+    return f"{line}: {f'gain {last.effect}, ' * last.effect.of_loss}{_speedups(last)}."
+
+
+def _speedups(standing: Standing) -> str:
+    in_time = f" and {standing.time_speedup} in wall time" * bool(standing.time_speedup)
+    return f"{standing.speedup or 'no speed-up'} in steps{in_time}"
+
+
+def _rival_lines(own: Standing) -> Iterator[str]:
+    """Fewer steps than AdamW are small news if they take longer, or if a known rule needs fewer."""
+    figures = [("AdamW in wall time", own.time_speedup)]
+    if own.lead and own.time_lead:
+        leads = {"steps": own.lead, "wall time": own.time_lead}
+        figures += [(f"{x.reference} in {unit}", x.speedup) for unit, x in leads.items()]
+        listed = " and ".join(f"{speedup} over {rival}" for rival, speedup in figures[1:])
+        yield f"Against the best reference: {listed}."
+    for verdict, words in (("worse", "loses to"), ("undecided", "is not shown to beat")):
+        if rivals := [rival for rival, x in figures if x and x.verdict == verdict]:
+            yield f"It {words} {(', and to ' if verdict == 'worse' else ', or ').join(rivals)}."
+    if own.rate_only:
+        yield f"With only its rate tuned: {_speedups(own.rate_only)}."
 
 
 def _references_line(funnel: FunnelRecord) -> str:
@@ -90,6 +111,7 @@ def funnel_json(funnel: FunnelRecord) -> dict[str, Any]:
         "verdict": verdict_line(funnel),
         "best": next(iter(funnel.ranking), None),
         "finished": funnel.finished,
+        "known": funnel.known.get(next(iter(funnel.ranking), "")) or None,
         "rungs": [
             {"scale": rung.scale, "tasks": rung.tasks, "seeds": rung.seeds, "tuned": rung.tuned}
             for rung in funnel.rungs
@@ -102,9 +124,7 @@ def _program_json(funnel: FunnelRecord, entrant: Entrant) -> dict[str, Any]:
     rungs = [
         {
             "scale": rung.scale,
-            **asdict(standing.effect),
-            "speedup": standing.speedup and asdict(standing.speedup),
-            "time": standing.time,
+            **_standing_json(standing),
             "state": standing.state,
             "tasks": {
                 score.task: {
@@ -114,6 +134,7 @@ def _program_json(funnel: FunnelRecord, entrant: Entrant) -> dict[str, Any]:
                     "test_loss": score.mean("test_loss") if rung is funnel.rungs[-1] else None,
                     "test_metric": score.mean("test_metric") if rung is funnel.rungs[-1] else None,
                     "speedup": score.speedup and asdict(score.speedup),
+                    "time_speedup": score.time_speedup and asdict(score.time_speedup),
                     "settings": settings_of(score),
                 }
                 for score in standing.scores
@@ -133,11 +154,32 @@ def _program_json(funnel: FunnelRecord, entrant: Entrant) -> dict[str, Any]:
     }
 
 
+def _standing_json(standing: Standing) -> dict[str, Any]:
+    parts = {
+        name: getattr(standing, name) for name in ("speedup", "time_speedup", "lead", "time_lead")
+    }
+    return {
+        **asdict(standing.effect),
+        **{name: part and asdict(part) for name, part in parts.items()},
+        "time": standing.time,
+        "rate_only": standing.rate_only and _standing_json(standing.rate_only),
+    }
+
+
 def recommendation_line(comparison: Comparison) -> str:
     if not (call := _recommended_call(comparison)):
         return "No recommendation: none of the programs both fits the memory limit and trains."
     peak = "where learning_rate is the peak of the task's schedule"
-    return f"Recommended is {comparison.recommended}, {peak}: {call}"
+    [choice] = (each for each in comparison.standings if each.name == comparison.recommended)
+    notes = [f"Against tuned AdamW it has {_speedups(choice)}."] * (choice.name != BASELINE)
+    if choice.speedup and choice.effect.verdict == "worse":
+        bound = "at least " * (choice.speedup.bound == "<")
+        notes.append(
+            f"So it is behind, and needs {bound}{1 / choice.speedup.factor:.2f} times the steps."
+        )
+    if not comparison.fits(first := comparison.standings[0]):
+        notes.append(f"Over the limit, {first.name} has {_speedups(first)}.")
+    return " ".join([f"Recommended is {choice.name}.", *notes, f"Use it so, {peak}: {call}"])
 
 
 def _recommended_call(comparison: Comparison) -> str | None:
@@ -155,9 +197,8 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
         {
             "name": standing.name,
             "loss": score.loss,
-            **asdict(standing.effect),
+            **_standing_json(standing),
             "state": standing.state,
-            "speedup": standing.speedup and asdict(standing.speedup),
             "state_bytes": comparison.state_bytes(standing),
             "within_limit": comparison.fits(standing),
             "constants": constant_count(parse(score.source)),

@@ -70,25 +70,31 @@ def lineage_table(line: Sequence[Child]) -> Table:
 
 
 def rung_table(rung: RungRecord) -> Table:
-    header = "program", *rung.tasks, _measure(rung), "verdict", "time", "state"
+    header = "program", *rung.tasks, *_measures(rung), "verdict", "seeds", "step", "state"
     rows = [
         (
-            standing.name,
+            name,
             *(number(score.loss) for score in standing.scores),
-            *((_figure(standing), standing.effect.verdict) if index else ("", "baseline")),
+            *_figures(rung, standing),
+            "baseline" if standing is rung.standings[0] else standing.effect.verdict,
+            str(len(standing.scores[0].results)),
             f"{standing.time:.2f}x",
             f"{standing.state:.2f}x",
         )
-        for index, standing in enumerate(rung.standings)
+        for each in rung.standings
+        for name, standing in ((each.name, each), ("  only its rate tuned", each.rate_only))
+        if standing
     ]
     scales = ", ".join(f"{task} {scale:,.1f}x" for task, scale in rung.tasks.items())
     tuning = "each tuned" if rung.tuned else "settings carried up from the rung below"
+    tuning += "; one seed, so no interval" * (len(rung.seeds) == 1)
     return Table(
         f"Rung {rung.scale:,}x",
         header,
         rows,
-        f"Validation loss; {tuning}; {_seeds(rung)}. Time is a step's over AdamW's, and state is "
-        f"in numbers for each weight. Measured scale: {scales}.{_caveats(rung)}",
+        f"Validation loss on fresh seeds; {tuning}. "
+        "Speed-ups have 95% intervals. A step's time is over AdamW's, and state is in numbers for "
+        f"each weight. Measured scale: {scales}.{_caveats(rung)}",
     )
 
 
@@ -97,13 +103,17 @@ def failures_line(rung: RungRecord) -> str:
     return " ".join(f"The machine left no verdict on {each}" for each in lost)
 
 
-def _measure(rung: RungRecord) -> str:
-    return f"{'gain' if rung.standings[0].effect.of_loss else 'speed-up'} [95% interval]"
+def _measures(rung: RungRecord) -> tuple[str, str]:
+    of_loss = rung.standings[0].effect.of_loss
+    return ("gain", "speed-up") if of_loss else ("speed-up in steps", "in wall time")
 
 
-def _figure(standing: Standing) -> str:
-    parts = [standing.effect] * standing.effect.of_loss + [standing.speedup]
-    return ", ".join(str(each) for each in parts if each)
+def _figures(rung: RungRecord, standing: Standing) -> tuple[str, str]:
+    if standing is rung.standings[0]:
+        return "", ""
+    if standing.effect.of_loss:
+        return str(standing.effect), str(standing.speedup or "-")
+    return str(standing.speedup), str(standing.time_speedup)
 
 
 def _caveats(rung: RungRecord) -> str:
@@ -115,10 +125,6 @@ def _caveats(rung: RungRecord) -> str:
         failures_line(rung),
     )
     return "".join(f" {each}" for each in notes if each)
-
-
-def _seeds(rung: RungRecord) -> str:
-    return f"{len(rung.seeds)} fresh seeds" if len(rung.seeds) > 1 else "one seed, so no interval"
 
 
 def final_table(rung: RungRecord) -> Table:
@@ -142,7 +148,8 @@ def comparison_table(comparison: Comparison) -> Table:
     header = (
         "program",
         "loss",
-        _measure(comparison.rung),
+        *_measures(comparison.rung),
+        "only rate tuned",
         "state",
         "constants",
         "step",
@@ -152,7 +159,10 @@ def comparison_table(comparison: Comparison) -> Table:
         (
             standing.name + " (over the limit)" * (not comparison.fits(standing)),
             number(score.loss),
-            "baseline" if standing is comparison.rung.standings[0] else _figure(standing),
+            *_figures(comparison.rung, standing),
+            f"{alone.speedup.factor:.2f}x"
+            if (alone := standing.rate_only) and alone.speedup
+            else "",
             f"{standing.state:.2f}x",
             str(constant_count(parse(score.source))),
             f"{score.step_seconds * 1e3:.3g} ms",
@@ -161,7 +171,7 @@ def comparison_table(comparison: Comparison) -> Table:
         for standing in comparison.standings
         for score in standing.scores
     ]
-    note = f"Validation loss; {_seeds(comparison.rung)}. Only AdamW's betas are tuned."
+    note = "Validation loss on fresh seeds. Speed-ups are over tuned AdamW, with 95% intervals."
     return Table(f"Tuned on {comparison.task}", header, rows, note + _caveats(comparison.rung))
 
 

@@ -13,6 +13,7 @@ from optevo.dsl.printer import source
 from optevo.report import outcome, tables
 from optevo.report.commands import suggested
 from optevo.report.snapshot import Snapshot
+from optevo.report.trends import trend_tables
 from optevo.store import children
 from optevo.store.database import reading
 
@@ -38,6 +39,7 @@ def print_outcome(folder: Path) -> None:
     funnel, winner = run.funnel, run.winner
     if funnel and funnel.rungs:
         shown = [*map(tables.rung_table, funnel.rungs), tables.final_table(funnel.rungs[-1])]
+        shown += trend_tables(funnel)
         shown += [table for sweep in run.sweeps for table in tables.sweep_tables(sweep)]
     else:
         with reading(folder) as store:

@@ -45,7 +45,7 @@ def select(searched: Store, config: Config, facts: Mapping[str, TaskFacts]) -> P
     def gains_on(task: str) -> Procedure[list[list[float]]]:
         steps = facts[task].steps * stretch
         tuners = [Tuner(ProgramContestant(_entry(child)), task, [first], steps) for child in tried]
-        settings = yield [each.rate(Setting(0.5, decay=None), 2) for each in tuners]
+        settings = yield [each.rate(Setting(0.5, decay=None)) for each in tuners]
         losses = yield [each.losses(s, seeds) for each, s in zip(tuners, settings, strict=True)]
         start = yield from measure_baseline(
             lambda n: tuners[0].longer(n).losses(settings[0], seeds)

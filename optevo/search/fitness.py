@@ -23,6 +23,8 @@ from optevo.training.tuning import Tuner
 
 _ADAMW_LENGTH = 16
 _GUARD_WEIGHT = 0.2
+_TRIALS = 24, 12
+"""Of tuning on a short task, and on a final one."""
 
 
 def gain_of(term: Term, loss: float) -> float:
@@ -53,9 +55,13 @@ def terms_and_starts(
         return Tuner(contestant, task, seeds, facts[task].steps)
 
     def tune(contestant: ProgramContestant, tasks: Sequence[str]) -> Procedure[dict[str, Setting]]:
-        tuners, betas = (tuner(contestant, task) for task in tasks), contestant == adamw
-        found = yield [each.tune(Setting(), wide=True, betas=betas) for each in tuners]
+        found = yield [tune_on(tuner(contestant, task)) for task in tasks]
         return dict(zip(tasks, found, strict=True))
+
+    def tune_on(own: Tuner) -> Procedure[Setting]:
+        start, trials = (yield from own.scan(Setting())), _TRIALS[own.task in search.final_tasks]
+        # Evolution changes a warm start's constants itself.
+        return (yield from own.tune(start, trials, constants=own.contestant == adamw))
 
     # Only the first warm start sets anything for the tasks that are no proxies.
     wanted = [tune(each, search.tasks if n else [*counts]) for n, each in enumerate(starts)]

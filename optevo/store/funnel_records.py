@@ -1,7 +1,8 @@
 """What a funnel leaves in the store."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from statistics import fmean, median_low
+from statistics import fmean
 from typing import Literal
 
 from optevo.configs.schema import Config
@@ -40,6 +41,7 @@ class Score:
     Attributes:
         source: The program with `setting` baked in.
         state: Numbers of state for each weight.
+        times: Its time for a step over AdamW's, in each turn of their timing.
     """
 
     task: str
@@ -49,6 +51,8 @@ class Score:
     results: list[Result]
     state: float
     speedup: SpeedUp | None = None
+    times: tuple[float, ...] = ()
+    time_speedup: SpeedUp | None = None
 
     @property
     def losses(self) -> list[float]:
@@ -69,11 +73,23 @@ class Score:
 
 
 @dataclass(frozen=True)
+class Lead:
+    reference: str
+    speedup: SpeedUp
+
+
+@dataclass(frozen=True)
 class Standing:
-    """One contestant on one rung. `effect`, `speedup` and `time` are against tuned AdamW.
+    """One contestant on one rung, against tuned AdamW.
 
     Attributes:
-        beaten_by: The references that are better than both it and AdamW.
+        effect: Its gain, and the verdict by which it goes on or not.
+        speedup: That gain as a speed-up in steps.
+        time: Its time for a step over AdamW's.
+        time_speedup: Its speed-up in wall time.
+        lead: A candidate's speed-up in steps over the reference that is best in steps.
+        time_lead: Likewise in wall time.
+        rate_only: A candidate as it does with only its learning rate tuned.
     """
 
     name: str
@@ -81,7 +97,10 @@ class Standing:
     effect: Effect
     speedup: SpeedUp | None
     time: float
-    beaten_by: tuple[str, ...] = ()
+    time_speedup: SpeedUp | None = None
+    lead: Lead | None = None
+    time_lead: Lead | None = None
+    rate_only: "Standing | None" = None
 
     @property
     def state(self) -> float:
@@ -94,6 +113,7 @@ class RungRecord:
 
     Attributes:
         tasks: Each task's measured training FLOPs, over those of its proxy.
+        seeds: Those of the verdict. A contestant whose verdict was clear ran on only the first.
         tuned: False where settings were carried up from the rung below.
         baselines: What the gains on each task were measured against. Version 0.4.0 had none.
         failures: Why the machine lost each contestant that has no standing for that reason.
@@ -119,6 +139,7 @@ class FunnelRecord:
         number: Counts the run's funnels from 1, as they were begun.
         turn: Highest in the funnel that a command took up last.
         ranking: The candidates that have run, best first.
+        known: What built-in the best candidate is, if it is one under another name.
     """
 
     number: int
@@ -129,10 +150,20 @@ class FunnelRecord:
     rungs: list[RungRecord] = field(default_factory=list)
     ranking: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
+    known: dict[str, str] = field(default_factory=dict)
 
     @property
     def finished(self) -> bool:
-        return len(self.rungs) >= len(self.config.funnel.ladder(self.up_to))
+        """Whether it has reached its last rung, or its last candidate has dropped out."""
+        planned = self.config.funnel.ladder(self.up_to)
+        return len(self.rungs) >= len(planned) or not self.left(self.rungs)
+
+    def left(self, below: Sequence[RungRecord]) -> list[Entrant]:
+        """Who runs on the rung above these. Nobody does once all the candidates are out."""
+        won = [s.name for r in below[-1:] for s in r.standings if s.effect.verdict == "better"]
+        out = [e for e in self.entrants if below and e.role == "candidate" and e.name not in won]
+        left = [each for each in self.entrants if each not in out]
+        return left if not out or any(each.role == "candidate" for each in left) else []
 
     @property
     def failures(self) -> dict[str, str]:
@@ -146,14 +177,14 @@ class FunnelRecord:
         return [(rung, each) for rung in self.rungs if (each := rung.standing(name))]
 
     def tuned(self, entrant: Entrant) -> Program:
-        """With the settings from its highest rung baked in.
+        """As it was trained on a task of its highest rung.
 
-        The decay is the least that any task there wanted, since too much does more harm elsewhere.
+        That is the task that wanted least decay, since too much does more harm elsewhere, and of
+        equals the one with the middle rate.
         """
         if not (ran := self.standings(entrant.name)):
             return entrant.contestant().rule
-        scores = ran[-1][1].scores
-        setting = Setting.middle([score.setting for score in scores])
-        if setting.decay:
-            setting = replace(setting, decay=min(each.setting.decay or 0 for each in scores))
-        return entrant.contestant().with_setting(setting, median_low(s.steps for s in scores)).rule
+        scores = sorted(ran[-1][1].scores, key=lambda each: each.setting.scale)
+        least = min(each.setting.decay or 0 for each in scores)
+        chosen = [each for each in scores if (each.setting.decay or 0) == least]
+        return replace(entrant, source=chosen[(len(chosen) - 1) // 2].source).contestant().rule

@@ -108,7 +108,7 @@ class Store:
 
     def decode(self, text: str, kind: type[T]) -> T:
         try:
-            return cast(T, _adapter(cast(Any, kind)).validate_json(text))
+            return from_json(text, kind)
         except ValueError:
             raise self.damaged("a record is unreadable") from None
 
@@ -122,6 +122,10 @@ def _fields(record: Any) -> dict[str, Any]:
 
 to_json = json.JSONEncoder(default=_fields, separators=(",", ":")).encode
 """JSON as Python writes it, in which an infinite loss is `Infinity`."""
+
+
+def from_json(text: str, kind: type[T]) -> T:
+    return cast(T, _adapter(cast(Any, kind)).validate_json(text))
 
 
 @cache

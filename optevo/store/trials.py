@@ -36,4 +36,5 @@ def recorded(store: Store) -> Iterator[Recorded]:
     query = "SELECT stage, name, source, task, seed, steps, batch_size, points, test, result"
     for stage, name, source, *run, result in store.rows(f"{query} FROM trials ORDER BY rowid"):
         trial = Trial(ProgramContestant(parse(source, name)), *run)
-        yield Recorded(stage, trial, store.decode(result, Result))
+        if not (found := store.decode(result, Result)).times:  # A timing cannot be repeated.
+            yield Recorded(stage, trial, found)

@@ -8,7 +8,7 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from optevo.configs.schema import Config
 from optevo.errors import InputError
-from optevo.funnel.judging import lead_of
+from optevo.funnel.judging import Judge
 from optevo.funnel.rung import Contest
 from optevo.store.funnel_records import Entrant, Standing
 from optevo.store.study_records import BYTES_PER_NUMBER, Comparison
@@ -43,7 +43,9 @@ def compare(
     """On the config's first rung. AdamW comes first, and is recommended only if `entered`."""
     scale, rung = config.funnel.ladder()[0]
     lab.prepare(rung.tasks)
-    record = lab.run(Contest(config, lab.facts, scale, rung).run(entrants), "compare")
+    record = lab.run(
+        Contest(config, lab.facts, scale, rung, all_seeds=True).run(entrants), "compare"
+    )
     weights = lab.facts[rung.tasks[0]].weights
     max_state = limit and (limit[0] / BYTES_PER_NUMBER / weights if limit[1] else limit[0])
     ranking = [each.name for each in sorted(record.standings, key=lambda s: s.scores[0].loss)]
@@ -54,9 +56,11 @@ def compare(
         if each.name in entered and found.fits(each) and math.isfinite(each.scores[0].loss)
     ]
 
+    judge = Judge.of(config, rung, record.baselines)
+
     def is_level(standing: Standing) -> bool:
         """Undecided is not enough, as a wide interval would then favour the erratic."""
-        against = lead_of(standing, usable[0], record.baselines, config.funnel.margin)
+        against = judge.lead(standing, usable[0])
         return against.verdict != "worse" and against.gain > -_LEVEL
 
     choice = min(filter(is_level, usable), key=lambda each: round(each.state, 1), default=None)

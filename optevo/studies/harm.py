@@ -101,7 +101,7 @@ class Judge:
 
         def on(task: str) -> Procedure[_Trained]:
             start = replace(first := self._first[task][0], scale=first.scale * offset)
-            setting = yield from self._tuner(program, task).rate(start, 2)
+            setting = yield from self._tuner(program, task).rate(start)
             return (yield from self._train(program, task, setting))
 
         return list(map(on, tasks))
@@ -112,7 +112,7 @@ class Judge:
 
     def _calibrate(self, task: str) -> Procedure[tuple[Setting, Baseline]]:
         tuner = self._tuner(self.original, task)
-        best = yield from tuner.rate((yield from tuner.scan(Setting(decay=None))), 2)
+        best = yield from tuner.rate((yield from tuner.scan(Setting(decay=None))))
         baseline = yield from measure_baseline(lambda n: tuner.longer(n).losses(best, self._seeds))
         return best, baseline
 

@@ -14,10 +14,10 @@ from optevo.training.contestant import Contestant
 from optevo.training.procedure import Procedure, each_of
 from optevo.training.setting import Setting, rounded
 from optevo.training.trial import Purpose
-from optevo.training.tuning import FIRST_DECAY, Tuner
+from optevo.training.tuning import Tuner
 from optevo.workers.lab import Lab
 
-_SEEDS = 3
+_SEEDS, _TRIALS, _USUAL_DECAY = 3, 16, 0.3
 _RATES = [2.0**n for n in range(-3, 4)]
 _DECAYS = [0.0, *(4.0**n for n in range(-2, 3))]
 
@@ -47,16 +47,18 @@ class _Study:
         for size in self._sizes():
             steps = max(self.sweep.examples // size, 1) if self.sweep.examples else self.facts.steps
             tuner = self._tuner(contestant, steps, size)
-            setting = yield from self._tune(tuner, setting, wide=not points)
+            setting = setting if points else (yield from tuner.scan(setting))
+            setting = yield from tuner.tune(setting, _TRIALS, constants=self._constants(tuner))
             points.append((yield from self._point(tuner, setting, _SEEDS)))
         return points
 
     def sensitivity(self, contestant: Contestant) -> Procedure[list[Point]]:
         """A grid around the tuned setting, with the same span for every program."""
         tuner = self._tuner(contestant, self.facts.steps, self.facts.batch_size)
-        best = yield from self._tune(tuner, Setting(), wide=True)
+        start = yield from tuner.scan(Setting())
+        best = yield from tuner.tune(start, _TRIALS, constants=self._constants(tuner))
         cells = list(product(range(len(_RATES)), range(len(_DECAYS))))
-        decay = best.decay or FIRST_DECAY
+        decay = best.decay or _USUAL_DECAY
         grid = [
             replace(best, scale=best.scale * _RATES[i], decay=decay * _RATES[i] * _DECAYS[j])
             for i, j in cells
@@ -73,12 +75,12 @@ class _Study:
         return sorted(set(self.sweep.batch_sizes))
 
     def _tuner(self, contestant: Contestant, steps: int, size: int) -> Tuner:
-        seeds = Purpose.TUNING.seeds(self.config.seed, 1)
+        seeds = Purpose.TUNING.seeds(self.config.seed, 2)
         changed = None if size == self.facts.batch_size else size
         return Tuner(contestant, self.facts.name, seeds, steps, changed)
 
-    def _tune(self, tuner: Tuner, start: Setting, *, wide: bool) -> Procedure[Setting]:
-        return tuner.tune(start, wide=wide, betas=tuner.contestant.name == BASELINE)
+    def _constants(self, tuner: Tuner) -> bool:
+        return self.config.funnel.tune_betas or tuner.contestant.name == BASELINE
 
     def _point(self, tuner: Tuner, setting: Setting, seeds: int) -> Procedure[Point]:
         losses = yield from tuner.losses(setting, Purpose.VERDICT.seeds(self.config.seed, seeds))

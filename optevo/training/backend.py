@@ -2,12 +2,16 @@
 
 import gc
 import time
+from dataclasses import replace
 from importlib import import_module
 from typing import Protocol
 
+from optevo.configs.schema import BASELINE
+from optevo.dsl.library import built_in
 from optevo.errors import MachineError
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.task import Task
+from optevo.training.contestant import Contestant, ProgramContestant
 from optevo.training.result import Result
 from optevo.training.trial import Trial
 
@@ -30,9 +34,21 @@ _kept: dict[Task, tuple[Backend, float]] = {}
 def train(task: Task, trial: Trial) -> Result:
     """Every trial of every job ends here."""
     try:
-        return backend_of(task).train(trial)
+        return _timed(backend_of(task), trial) if trial.timed else backend_of(task).train(trial)
     except MemoryError:
         raise MachineError("it ran out of memory") from None
+
+
+def _timed(backend: Backend, trial: Trial) -> Result:
+    """In short turns on one core, so that whatever else the machine does slows both alike."""
+
+    def step_seconds(contestant: Contestant) -> float:
+        result = backend.train(replace(trial, contestant=contestant))
+        return max(result.seconds, 1e-9) / max(result.steps, 1)
+
+    adamw = ProgramContestant(built_in(BASELINE))
+    times = [step_seconds(trial.contestant) / step_seconds(adamw) for _ in range(1 + trial.timed)]
+    return Result("ok", times=tuple(times[1:]))  # The first turn fills the processor's caches.
 
 
 def backend_of(task: Task) -> Backend:

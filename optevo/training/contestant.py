@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, Self
 
-from optevo.dsl.analysis.measures import state_size
+from optevo.dsl.analysis.measures import cost, state_size
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.program import LR, WEIGHT_DECAY, Program
 from optevo.dsl.rewrite import SCALE, scaled, with_weight_decay
 from optevo.dsl.tensors import Tensor
@@ -26,6 +27,10 @@ class Contestant(Protocol):
     @property
     def settings(self) -> Mapping[str, float]:
         """`lr` and the named constants."""
+
+    @property
+    def constants(self) -> Mapping[str, float]:
+        """Those of the named constants that a tuner sets by their names."""
 
     @property
     def rule(self) -> Program | Callable[..., Any]:
@@ -54,6 +59,17 @@ class ProgramContestant:
     @property
     def settings(self) -> dict[str, float]:
         return {LR: self.rule.lr, **dict(self.rule.constants)}
+
+    @cached_property
+    def constants(self) -> dict[str, float]:
+        """Not one that decides how often work is done: tuned for loss, it would ignore time."""
+        live, usual = prune(self.rule), cost(self.rule)
+        return {
+            name: value
+            for name, value in live.constants
+            if name not in (WEIGHT_DECAY, SCALE) and live.reads(name)
+            if not value or cost(live.with_constants(**{name: value / 2})) == usual
+        }
 
     def with_setting(self, setting: Setting, steps: int) -> "ProgramContestant":
         """The rate and the decay are rounded to three digits."""

@@ -33,9 +33,11 @@ class Baseline:
     losses: dict[int, list[float]]
 
     def gains(self, losses: Sequence[float]) -> list[float]:
-        """For runs of the task's length on the same seeds, less those that diverged here."""
+        """For runs of the task's length on the first seeds, less those that diverged here."""
+        if len(losses) < len(self.losses[0]):
+            return self.on_first(len(losses)).gains(losses)
         own = [losses[seed] for seed in self._seeds]
-        if len(self._falling) < 2:
+        if not self.learns:
             return [0.0] * len(own)
         # What a seed does to any run is taken out, by the baseline's runs of about that loss.
         nearest = min(self._means, key=lambda n: (abs(self._means[n] - fmean(own)), abs(n)))
@@ -45,7 +47,9 @@ class Baseline:
 
     def bound(self, losses: Sequence[float]) -> Bound:
         """Whether the gain of these losses lies beyond the lengths that were run."""
-        if len(self._falling) < 2:
+        if len(losses) < len(self.losses[0]):
+            return self.on_first(len(losses)).bound(losses)
+        if not self.learns:
             return "~"
         mean, (first, *_, last) = fmean(losses[seed] for seed in self._seeds), self._falling
         if mean < self._means[last]:
@@ -65,6 +69,9 @@ class Baseline:
     def most(self) -> float:
         """The gain of its own best run."""
         return self._falling[-1] - self._doublings(self._means[0]) if self.learns else 0.0
+
+    def on_first(self, seeds: int) -> "Baseline":
+        return Baseline({n: losses[:seeds] for n, losses in self.losses.items()})
 
     def of_seed(self, seed: int) -> "Baseline":
         """For judging single runs. The slopes stay those of the mean, which are less noisy."""

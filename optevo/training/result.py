@@ -20,6 +20,7 @@ class Result:
         seconds: The time of the updates alone, without compiling or scoring.
         distance: In a search's probe, the root mean square of how far the weights moved.
         fall: In a search's probe, the share by which the loss fell.
+        times: In a funnel's timing, the time of a step over AdamW's, in each turn.
 
     Example:
         >>> [result] = optevo.evaluate(["adamw"], "mlp")
@@ -37,3 +38,4 @@ class Result:
     seconds: float = field(default=0.0, compare=False)
     distance: float | None = None
     fall: float | None = None
+    times: tuple[float, ...] = ()

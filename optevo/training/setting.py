@@ -1,7 +1,8 @@
 """A choice of learning rate, decay and other constants, in terms that suit any contestant."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import geometric_mean, median_low
 
 
@@ -28,6 +29,12 @@ class Setting:
             None if each[0].decay is None else median_low(s.decay or 0.0 for s in each),
             {name: median_low(s.constants[name] for s in each) for name in each[0].constants},
         )
+
+
+def rescaled(setting: Setting, factor: float) -> Setting:
+    """Rounded in its logarithm, so that two routes to a rate give one trial."""
+    exponent = round(1024 * math.log2(setting.scale * factor)) / 1024
+    return setting if factor == 1 else replace(setting, scale=2**exponent)
 
 
 def near_one(gap: float, digits: int = 3) -> float:

@@ -18,6 +18,7 @@ class Trial:
         points: How many points of the learning curve to record.
         test: Whether to score the test split too.
         probe: If not 0, stop after this many updates, and score only a sample of the data.
+        timed: If not 0, only time the probe beside AdamW's, this many times in turn.
     """
 
     contestant: Contestant
@@ -28,12 +29,13 @@ class Trial:
     points: int = 0
     test: bool = False
     probe: int = 0
+    timed: int = 0
 
     @property
     def key(self) -> str:
         """Equal for trials that train alike. Scoring the test split changes nothing else."""
         run = self.task, self.seed, self.steps, self.batch_size, self.points
-        parts = self.contestant.identity, *run, *[self.probe] * bool(self.probe)
+        parts = self.contestant.identity, *run, *[self.probe, self.timed] * bool(self.probe)
         return sha256(repr(parts).encode()).hexdigest()[:24]
 
 

@@ -1,23 +1,25 @@
-"""The one tuner. It finds any contestant's setting, on a grid that is the same for all."""
+"""The one tuner. It treats every contestant alike, whatever its constants are called."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from random import Random
 from statistics import fmean
 
+from optevo.training.axes import Axes
 from optevo.training.contestant import Contestant
 from optevo.training.procedure import Procedure
-from optevo.training.setting import Setting, near_one, rounded
+from optevo.training.setting import Setting, rescaled
+from optevo.training.surrogate import Surrogate
 from optevo.training.trial import Trial
 
-BETAS = {"b1": 2, "beta": 2, "momentum": 2, "b2": 4}
-"""The constants that set the length of an average, and their grids' steps in that length."""
-
 WIDENINGS = 6
-"""How many points a best value on a grid's edge may add to it."""
+"""How many rates a best one on the edge may add to those tried."""
 
-FIRST_DECAY = 0.3
+_SCAN = 16
+_SCAN_REACH = 10
+_PROPOSALS = 60
 
 
 @dataclass(frozen=True)
@@ -42,91 +44,71 @@ class Tuner:
     def longer(self, times: float) -> "Tuner":
         return replace(self, steps=max(round(self.steps * times), 1))
 
-    def score(self, setting: Setting) -> Procedure[float]:
-        return fmean((yield from self.losses(setting)))
-
-    def tune(self, start: Setting, *, wide: bool, betas: bool = False) -> Procedure[Setting]:
-        """The learning rate, then decay, then any betas if asked, then the rate more finely."""
-        best = (yield from self.scan(start)) if wide else start
-        best = yield from self.rate(best, 2)
-        best = yield from self.decay(best)
-        own = self.contestant.settings
-        for name in BETAS if betas else ():
-            if 0 <= own.get(name, -1) < 1:
-                best = yield from self._beta(best, name)
-        return (yield from self.rate(best, math.sqrt(2), widenings=2))
+    def tune(self, start: Setting, trials: int, *, constants: bool = True) -> Procedure[Setting]:
+        """Search all axes at once, and end at a rate whose double and half do worse."""
+        return (yield from self.rate((yield from self.search(start, trials, constants=constants))))
 
     def scan(self, start: Setting) -> Procedure[Setting]:
         """The rate to within a factor of 4, from a start that may be wrong by many orders."""
-        # Far too high a rate leaves a dead network, whose loss is flat but for noise over some
-        # three orders. So no best value is believed until three points lie below it.
-        point = partial(_rescaled, start, 16)
-        best = yield from self._line(point, range(-3, 2), WIDENINGS + 2, below=3)
-        return (yield from self.rate(best, 4))
+        # The loss is flat but for noise both where no weight moves and where the network is dead.
+        # So the scan goes up until a run diverges, and down until three rates lie below the best.
+        alone = replace(self, seeds=self.seeds[:1])
+        scores = yield from alone._scores(start, _SCAN, range(-2, 2))
+        while True:
+            low, high = min(scores), max(scores)
+            wanted = [high + 1] * (scores[high] < math.inf) + [low - 1] * (_best(scores) < low + 3)
+            if not (wanted := [n for n in wanted if abs(n) <= _SCAN_REACH]):
+                return (yield from alone.rate(rescaled(start, _SCAN ** _best(scores)), 4))
+            scores |= yield from alone._scores(start, _SCAN, wanted)
 
-    def rate(self, start: Setting, factor: float, widenings: int = WIDENINGS) -> Procedure[Setting]:
-        return self._line(partial(_rescaled, start, factor), range(-1, 2), widenings)
+    def rate(self, start: Setting, factor: float = 2) -> Procedure[Setting]:
+        """The best of some rates that are `factor` apart."""
+        scores = yield from self._bracket(start, factor, WIDENINGS)
+        return rescaled(start, factor ** _best(scores))
 
-    def rate_between(self, start: Setting, widenings: int) -> Procedure[Setting]:
+    def rate_between(self, start: Setting, widenings: int = WIDENINGS) -> Procedure[Setting]:
         """The vertex of a parabola through the best of some rates 2 apart, and its neighbours."""
-        scores = yield from self._scores(partial(_rescaled, start, 2), range(-1, 2), widenings)
+        scores = yield from self._bracket(start, 2, widenings)
         best = _best(scores)
         low, high = (scores.get(best + n, math.inf) for n in (-1, 1))
         bend = low - 2 * scores[best] + high
-        return _rescaled(start, 2, best + ((low - high) / bend / 2 if 0 < bend < math.inf else 0))
+        shift = (low - high) / bend / 2 if 0 < bend < math.inf else 0
+        # In sixteenths of a doubling, so that rounding in the loss seldom changes the rate.
+        return rescaled(start, 2 ** (best + round(16 * shift) / 16))
 
-    def decay(self, start: Setting) -> Procedure[Setting]:
-        if start.decay is None:
-            return start
-        centre, none = start.decay or FIRST_DECAY, replace(start, decay=0.0)
+    def search(self, start: Setting, trials: int, *, constants: bool = True) -> Procedure[Setting]:
+        """Spend `trials` runs, each where a model of the earlier ones has most hope."""
+        axes = Axes(start, {**self.contestant.constants, **start.constants} if constants else {})
+        random, origin = Random(self.seeds[0]), axes.origin
+        points, seeds = [(rate, *origin[1:]) for rate in (0.0, -1.0, 1.0)], [self.seeds[0]] * 3
+        found = yield [self.losses(axes.setting(point), seeds[:1]) for point in points]
+        while True:
+            model = Surrogate(points, seeds, [loss for [loss] in found])
+            best, seed = model.lowest(points), self.seeds[len(points) % len(self.seeds)]
+            tried = {point for point, used in zip(points, seeds, strict=True) if used == seed}
+            near = (axes.near(best, random) for _ in range(_PROPOSALS))
+            if len(points) >= trials or not (new := [each for each in near if each not in tried]):
+                return axes.setting(best)
+            points.append(model.lowest(new, hope=2))
+            seeds.append(seed)
+            found.append((yield from self.losses(axes.setting(points[-1]), [seed])))
 
-        def point(n: int) -> Setting:
-            return replace(start, decay=rounded(centre * 3**n, 6))
-
-        without, *found = yield [self.score(each) for each in (none, point(0), point(1))]
-        # Zero may beat a large decay and yet lose to a smaller one, which is then looked for.
-        if without <= min(found) and centre <= FIRST_DECAY:
-            return none
-        best = yield from self._line(point, range(2), 3)
-        return none if without <= (yield from self.score(best)) else best
-
-    def _beta(self, start: Setting, name: str) -> Procedure[Setting]:
-        gap = 1 - start.constants.get(name, self.contestant.settings[name])
-
-        def point(n: int) -> Setting:
-            beta = near_one(min(max(gap * BETAS[name] ** n, 1e-5), 1))
-            return replace(start, constants={**start.constants, name: beta})
-
-        return self._line(point, range(-1, 2), 3)
-
-    def _line(
-        self, point: Callable[[int], Setting], grid: Sequence[int], widenings: int, below: int = 1
-    ) -> Procedure[Setting]:
-        return point(_best((yield from self._scores(point, grid, widenings, below))))
-
-    def _scores(
-        self, point: Callable[[int], Setting], grid: Sequence[int], widenings: int, below: int = 1
+    def _bracket(
+        self, start: Setting, factor: float, widenings: int
     ) -> Procedure[dict[int, float]]:
-        """Of a line, which grows until one point lies above the best and `below` below it."""
-        scores = dict(zip(grid, (yield [self.score(point(n)) for n in grid]), strict=True))
+        """The scores of a line of rates, which grows until the best has a neighbour each side."""
+        scores = yield from self._scores(start, factor, range(-1, 2))
         for _ in range(widenings):
-            best, low, high = _best(scores), min(scores), max(scores)
-            # A rate too low to move a weight gives one and the same loss at every point.
-            is_flat = len(set(scores.values())) == 1 and scores[best] < math.inf
-            if best == high or is_flat:
-                beyond = high + 1
-            elif best - low < below:
-                beyond = low - 1
-            else:
+            if not (beyond := {_best(scores) - 1, _best(scores) + 1} - scores.keys()):
                 break
-            scores[beyond] = yield from self.score(point(beyond))
+            scores |= yield from self._scores(start, factor, [*beyond])
         return scores
 
-
-def _rescaled(start: Setting, factor: float, n: float) -> Setting:
-    """Rounded in its logarithm, so that two routes to a point give one trial."""
-    exponent = round(1024 * math.log2(start.scale * factor**n)) / 1024
-    return replace(start, scale=2**exponent) if n else start
+    def _scores(
+        self, start: Setting, factor: float, at: Sequence[int]
+    ) -> Procedure[dict[int, float]]:
+        found = yield [self.losses(rescaled(start, factor**n)) for n in at]
+        return dict(zip(at, map(fmean, found), strict=True))
 
 
 def _best(scores: dict[int, float]) -> int:

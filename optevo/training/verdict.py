@@ -20,6 +20,7 @@ class SpeedUp:
     low: float | None = None
     high: float | None = None
     bound: Bound = ""
+    verdict: Verdict = "undecided"
 
     def __str__(self) -> str:
         interval = f" [{self.low:.2f}, {self.high:.2f}]" if self.low and self.high else ""
@@ -44,7 +45,8 @@ class Effect:
         """`bounds` are those of the gains that this is the mean of."""
         kinds = sorted(set(bounds) - {""})
         low, high = (None if end is None else 2 ** min(end, 99) for end in (self.low, self.high))
-        return SpeedUp(2**self.gain, low, high, "~" if len(kinds) > 1 else next(iter(kinds), ""))
+        bound: Bound = "~" if len(kinds) > 1 else next(iter(kinds), "")
+        return SpeedUp(2**self.gain, low, high, bound, self.verdict)
 
     def __str__(self) -> str:
         form = "+.2%" if self.of_loss else "+.2f"
@@ -52,17 +54,24 @@ class Effect:
         return f"{self.gain:{form}}{interval}{' of the loss' * self.of_loss}"
 
 
-def effect(gains: Sequence[Sequence[float]], margin: float = 0) -> Effect:
-    """From gains by task and then by seed. A speed-up within `margin` of 1 decides nothing.
+Samples = Sequence[Sequence[float]]
+"""By task, and then by seed or turn."""
 
-    The tasks are taken as given and the seeds as drawn at random, so the interval is Student's
-    for a mean over strata, with Satterthwaite's degrees of freedom. To diverge once is `worse`.
+
+def effect(gains: Samples, margin: float = 0, luck: float = 0, costs: Samples = ()) -> Effect:
+    """The mean of `gains`, less that of any `costs`. To diverge once is `worse`.
+
+    Args:
+        margin: A speed-up within this share of 1 decides nothing.
+        luck: The variance that tuning adds, over that of one seed's gain. More seeds for the
+            verdict do not shrink it.
+        costs: The base-2 logarithm of a step's time over the baseline's.
     """
-    mean = fmean(fmean(task or [0.0]) for task in gains)
+    mean = _mean(gains) - _mean(costs)
     unsafe = any(gain <= LOWEST for task in gains for gain in task)
-    if min(map(len, gains)) < 2:
+    if min(map(len, [*gains, *costs])) < 2:
         return Effect(mean, None, None, "worse" if unsafe else "undecided")
-    half, least = half_width(gains), math.log2(1 + margin)
+    half, least = half_width(gains, luck, costs), math.log2(1 + margin)
     verdict: Verdict = "undecided"
     if unsafe or mean + half < -least:
         verdict = "worse"
@@ -71,21 +80,26 @@ def effect(gains: Sequence[Sequence[float]], margin: float = 0) -> Effect:
     return Effect(mean, mean - half, mean + half, verdict)
 
 
-def lead(
-    gains: Sequence[Sequence[float]], other: Sequence[Sequence[float]], margin: float = 0
-) -> Effect:
-    """The effect of one contestant over another, from their gains over the same baseline."""
-    tasks = (zip(*task, strict=True) for task in zip(gains, other, strict=True))
-    return effect([[mine - theirs for mine, theirs in task] for task in tasks], margin)
+def less(own: Samples, other: Samples) -> list[list[float]]:
+    """One contestant's gains or costs over another's, on the seeds that both had."""
+    tasks = (zip(*task, strict=False) for task in zip(own, other, strict=True))
+    return [[mine - theirs for mine, theirs in task] for task in tasks]
 
 
-def half_width(gains: Sequence[Sequence[float]]) -> float:
-    """Of the interval for a mean over strata, each of which has two values or more."""
+def half_width(gains: Samples, luck: float = 0, costs: Samples = ()) -> float:
+    """Student's, for a mean over strata, with Satterthwaite's degrees of freedom.
+
+    The tasks are taken as given, and the seeds as drawn at random.
+    """
     from scipy.special import stdtrit
 
-    parts = [variance(each) / len(each) / len(gains) ** 2 for each in gains]
-    if not (total := sum(parts)):
+    strata = [(each, luck) for each in gains] + [(each, 0) for each in costs]
+    parts = [(variance(x) * (1 / len(x) + more) / len(gains) ** 2, len(x)) for x, more in strata]
+    if not (total := sum(part for part, _ in parts)):
         return 0.0
-    shares = zip(parts, gains, strict=True)
-    freedom = 1 / sum((part / total) ** 2 / (len(each) - 1) for part, each in shares)
+    freedom = 1 / sum((part / total) ** 2 / (count - 1) for part, count in parts)
     return float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(total)
+
+
+def _mean(samples: Samples) -> float:
+    return fmean([fmean(task or [0.0]) for task in samples] or [0.0])

@@ -1,9 +1,11 @@
 """What a worker does. JAX is imported inside the functions, so that a driver can name them."""
 
+import os
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, lru_cache
+from importlib.metadata import version
 from typing import TypeVar
 
 from optevo.errors import InputError
@@ -13,9 +15,12 @@ from optevo.training import backend
 from optevo.training.procedure import Procedure, run_in_turn
 from optevo.training.result import Result
 from optevo.training.trial import Trial
+from optevo.workers.cores import processor_model
 from optevo.workers.pool import shared
 
 T = TypeVar("T")
+
+_ROUNDING = "enable_x64", "default_matmul_precision", "default_prng_impl", "threefry_partitionable"
 
 OWN = "own/"
 """Starts the handle of a task that the driver built. Any other handle is a built-in's name."""
@@ -35,6 +40,19 @@ def run(handles: Mapping[str, str], begin: Callable[[], Procedure[T]]) -> T:
 
 def describe(handle: str, name: str, origin: str) -> TaskFacts:
     return backend.backend_of(_task(handle, None)).describe(name, origin)
+
+
+def context(handle: str) -> str:
+    """What decides a result besides the trial, the task's facts and optevo's own code."""
+    import jax
+
+    from optevo.proxy_tasks.identity import gradient_digest
+
+    config = [jax.config.values.get(f"jax_{name}") for name in _ROUNDING]
+    flags = [os.environ.get(name) for name in ("XLA_FLAGS", "PJRT_NPROC")]
+    versions = [version(name) for name in ("jax", "jaxlib", "optax")]
+    machine = platform(), processor_model()
+    return repr((gradient_digest(_task(handle, None)), versions, machine, config, flags))
 
 
 def platform() -> str:

@@ -5,16 +5,20 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from hashlib import sha256
 from typing import Any, TypeVar, cast
 from uuid import uuid4
 
+from optevo.dsl.library import BUILT_IN
 from optevo.errors import InputError, MachineError
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.named import TaskSet, pickled
 from optevo.store import trials
+from optevo.store.shared_trials import SharedTrials, own_code
 from optevo.store.tables import RunRecord, Store
 from optevo.store.versions import versions
 from optevo.training.procedure import Procedure
+from optevo.training.result import Result
 from optevo.training.trial import Trial
 from optevo.workers import jobs
 from optevo.workers.cache import Cache
@@ -43,6 +47,9 @@ class Lab:
         self.cache = Cache(pool)
         self.facts: dict[str, TaskFacts] = {}
         self.handles: dict[str, str] = {}
+        self._shared, self._shared_names = SharedTrials(), {*BUILT_IN}
+        self._contexts: dict[str, str] = {}
+        self._stage = ""
         self._ready: deque[_Waiting] = deque()
         self._running: dict[Hashable, Trial] = {}
 
@@ -56,6 +63,7 @@ class Lab:
         origins = origins or {name: each.origin for name, each in stored.items()}
         new = [name for name in dict.fromkeys(names) if name not in self.facts]
         describing = [self._introduce(name, origins.get(name)) for name in new]
+        contexts = [partial(jobs.context, self.handles[name]) for name in new]
         for facts in self.gather(describing):
             if facts.name not in stored:
                 self.store.add(facts)
@@ -65,10 +73,16 @@ class Lab:
                     "restore it, or start a new run"
                 )
             self.facts[facts.name] = facts
+        self._contexts |= zip(new, self.gather(contexts), strict=True)
         if (run := self.store.one(RunRecord)) and self.tasks.origins.items() - run.origins.items():
             self.store.put(replace(run, origins=run.origins | self.tasks.origins))
 
+    def share(self, names: Iterable[str] | None) -> None:
+        """Keep their trials in the user's cache too, as the built-ins' are. None keeps nobody's."""
+        self._shared_names = set() if names is None else self._shared_names | {*names}
+
     def close(self) -> None:
+        self._shared.close()
         for handle in self.handles.values():
             jobs.IN_PROCESS.pop(handle, None)
 
@@ -89,6 +103,7 @@ class Lab:
     def run(self, procedure: Procedure[T], stage: str) -> T:
         """Run a procedure to its end. Its trials are recorded under `stage`."""
         outcome: list[Any] = []
+        self._stage = stage
         self._ready.append(_Waiting(procedure, outcome.append))
         began, done = time.monotonic(), 0
         while True:
@@ -110,6 +125,8 @@ class Lab:
                 else:
                     trials.record(self.store, stage, trial, result)
                     self.cache.release(key)
+                    if shared := self._shared_key(trial):
+                        self._shared.keep(shared, result)
 
     def _resume(self, waiting: _Waiting) -> None:
         lost, procedure = _first_failure(waiting.results or ()), waiting.procedure
@@ -136,13 +153,27 @@ class Lab:
 
     def _request(self, trial: Trial, deliver: Deliver) -> None:
         key = trial.key, trial.test
-        if not (answer := self.cache.find(key, partial(trials.find, self.store, trial))):
+        if not (answer := self.cache.find(key, partial(self._stored, trial))):
             self._running[key] = trial
             answer = self.cache.start(key, partial(jobs.train, self.handles[trial.task], trial))
         if answer.result:
             deliver(answer.result)
         else:
             answer.takers.append(deliver)
+
+    def _stored(self, trial: Trial) -> Result | None:
+        """What the user's cache has is copied into the run, which must replay without it."""
+        found = trials.find(self.store, trial)
+        if not found and (key := self._shared_key(trial)) and (found := self._shared.find(key)):
+            trials.record(self.store, self._stage, trial, found)
+        return found
+
+    def _shared_key(self, trial: Trial) -> str | None:
+        if trial.contestant.name not in self._shared_names or trial.task not in self._contexts:
+            return None
+        facts = replace(self.facts[trial.task], origin="")
+        parts = trial.key, trial.test, facts, self._contexts[trial.task], own_code()
+        return sha256(repr(parts).encode()).hexdigest()[:32]
 
     def _introduce(self, name: str, recorded: str | None) -> Job:
         origin, task = self.tasks.get(name, recorded)

@@ -5,6 +5,7 @@ from collections import Counter
 from functools import cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from optevo.proxy_tasks.data import shipped
@@ -12,6 +13,7 @@ from optevo.proxy_tasks.data.formats import Bytes, Splits
 
 WORDS = 4096
 PASSAGE_WORDS = 32
+NEXT_WORDS = 256
 ERA_STARTS = (1850, 1900, 1950)
 """The first year of each era but the earliest."""
 
@@ -37,6 +39,19 @@ def passages() -> Splits[Passages]:
         return np.concatenate(rows), np.concatenate(eras)
 
     return Splits(*map(join, speeches))
+
+
+@cache
+def next_words() -> Splits[Passages]:
+    """Two words, and the one that follows them where that is among the `NEXT_WORDS` commonest."""
+
+    def cut(rows: NDArray[np.uint16], most: int | None) -> Passages:
+        triples = sliding_window_view(rows, 3, axis=1).reshape(-1, 3)
+        triples = triples[triples[:, 2] < NEXT_WORDS]
+        triples = triples[:: len(triples) // most][:most] if most else triples
+        return triples[:, :2], triples[:, 2].astype(np.uint8)
+
+    return Splits(*map(cut, (rows for rows, _ in passages()), (None, 8192, 8192)))
 
 
 def _words(speech: shipped.Speech) -> list[bytes]:

@@ -1,7 +1,8 @@
 """The charts of funnels, comparisons and sweeps."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from statistics import fmean
 
 import numpy as np
@@ -10,8 +11,10 @@ from matplotlib.ticker import NullLocator
 
 from optevo.report.html import drawing
 from optevo.report.html.drawing import DASHED, GREY, HALF, INK, THIRD, Pen, chart
+from optevo.report.trends import Trend
 from optevo.store.funnel_records import FunnelRecord, RungRecord, Standing
 from optevo.store.study_records import Comparison, Point, SweepRecord
+from optevo.training.verdict import SpeedUp
 
 Pens = Mapping[str, Pen]
 
@@ -23,21 +26,26 @@ _WORST_SHADE = 0.25
 
 
 @chart(HALF)
-def speedups(axes: Axes, funnel: FunnelRecord, pens: Pens) -> None:
-    for pen, places, standings in _by_rung(axes, funnel, pens):
-        factors = [_span(each)[1] for each in standings]
-        axes.plot(places, factors, color=pen.colour, marker=pen.marker, linewidth=0.9)
-        for place, each in zip(places, standings, strict=True):
-            low, factor, high = _span(each)
-            axes.plot([place] * 2, [low, high], "_-", color=pen.colour, lw=1.1, ms=6)
-            if not _trains(each):
-                axes.plot(place, 0, "x", color=pen.colour, ms=6, mew=1.5, clip_on=False)
-            elif each.speedup and each.speedup.bound:
-                sign, at = each.speedup.bound, (place, factor)
-                axes.annotate(sign, at, (7, 0), textcoords="offset points", va="center")
-    axes.axhline(1, **DASHED)
-    axes.yaxis.set_major_formatter("{x:g}x")
-    axes.set(ylabel=_SPEEDUP, ylim=(0, _reach([s for r in funnel.rungs for s in r.standings])))
+def speedups(axes: Axes, funnel: FunnelRecord, pens: Pens, in_time: bool = False) -> None:
+    lines = {
+        name: [
+            (each.time_speedup if in_time else each.speedup) if each and _trains(each) else None
+            for each in (rung.standing(name) for rung in funnel.rungs)
+        ]
+        for name in (each.name for each in funnel.entrants[1:])
+    }
+    _speedup_lines(axes, [f"{rung.scale:,}x" for rung in funnel.rungs], lines, pens)
+    axes.set(xlabel="rung", ylabel=f"speed-up in {'wall time' if in_time else 'steps'}")
+
+
+@chart(THIRD)
+def trend(axes: Axes, shown: Trend, pens: Pens, in_time: bool = False) -> None:
+    lines = {
+        name: [(s.time_speedup if in_time else s.speedup) if s else None for s in scores]
+        for name, scores in shown.scores.items()
+    }
+    _speedup_lines(axes, shown.labels, lines, pens)
+    axes.set(xlabel=shown.axis, ylabel=f"speed-up in {'wall time' if in_time else 'steps'}")
 
 
 @chart(THIRD)
@@ -59,7 +67,8 @@ def ranking(axes: Axes, comparison: Comparison) -> None:
     standings = comparison.standings
     axes.figure.set_size_inches(HALF[0], 0.7 + 0.22 * len(standings))  # type: ignore[union-attr]
     for row, each in enumerate(standings):
-        colour, (low, factor, high) = _VERDICTS[each.effect.verdict], _span(each)
+        colour = _VERDICTS[each.effect.verdict]
+        low, factor, high = _span(each.speedup if _trains(each) else None)
         axes.plot([low, high], [row, row], color=colour)
         axes.plot(factor, row, "o", color=colour)
         if not _trains(each):
@@ -68,7 +77,11 @@ def ranking(axes: Axes, comparison: Comparison) -> None:
     names = [drawing.label(each.name) for each in standings]
     axes.set_yticks(range(len(names)), names, color=INK)
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set(xlabel=_SPEEDUP, xlim=(0, _reach(standings)), ylim=(len(names) - 0.4, -0.6))
+    axes.set(
+        xlabel=_SPEEDUP,
+        xlim=(0, _reach([each.speedup for each in standings])),
+        ylim=(len(names) - 0.4, -0.6),
+    )
     drawing.margins(axes, left=0.2 + 0.075 * max(map(len, names)), top=0.08)
 
 
@@ -112,33 +125,39 @@ def sensitivity(axes: Axes, sweep: SweepRecord, name: str) -> None:
     axes.set(xlabel="learning rate", ylabel="weight decay")
 
 
-def _by_rung(
-    axes: Axes, funnel: FunnelRecord, pens: Pens
-) -> Iterator[tuple[Pen, list[float], list[Standing]]]:
-    """Each contestant but AdamW, set a little aside so that no interval hides another."""
-    rungs = funnel.rungs
-    axes.set_xticks(range(len(rungs)), [f"{rung.scale:,}x" for rung in rungs])
-    axes.set(xlabel="rung", xlim=(-0.5, len(rungs) - 0.5))
+def _speedup_lines(
+    axes: Axes, labels: Sequence[str], lines: Mapping[str, Sequence[SpeedUp | None]], pens: Pens
+) -> None:
+    """Each is set a little aside, so that no interval hides another."""
+    for index, (name, line) in enumerate(lines.items()):
+        shift = (index - (len(lines) - 1) / 2) * min(0.07, 0.6 / len(lines))
+        (colour, marker, _), places = pens[name], [n + shift for n in range(len(line))]
+        axes.plot(places, [_span(each)[1] for each in line], c=colour, marker=marker, lw=0.9)
+        for place, each in zip(places, line, strict=True):
+            axes.plot([place] * 2, _span(each)[::2], "_-", color=colour, lw=1.1, ms=6)
+            if each and each.bound:
+                at = place, each.factor
+                axes.annotate(each.bound, at, (5, 0), textcoords="offset points", va="center")
+    axes.axhline(1, **DASHED)
+    axes.set_xticks(range(len(labels)), labels)
+    axes.yaxis.set_major_formatter("{x:g}x")
+    axes.set(xlim=(-0.5, len(labels) - 0.5), ylim=(0, _reach([*chain(*lines.values())])))
     drawing.margins(axes, top=0.08)
-    names = [each.name for each in funnel.entrants[1:]]
-    for index, name in enumerate(names):
-        shift = (index - (len(names) - 1) / 2) * min(0.07, 0.6 / len(names))
-        ran = {n + shift: each for n, rung in enumerate(rungs) if (each := rung.standing(name))}
-        yield pens[name], list(ran), list(ran.values())
 
 
 def _trains(standing: Standing) -> bool:
     return all(math.isfinite(score.loss) for score in standing.scores)
 
 
-def _span(standing: Standing) -> tuple[float, float, float]:
-    """Its speed-up between the ends of its interval, or nothing that would be drawn."""
-    if not (found := standing.speedup) or not _trains(standing):
+def _span(found: SpeedUp | None) -> tuple[float, float, float]:
+    """A speed-up between the ends of its interval, or nothing that would be drawn."""
+    if not found:
         return math.nan, math.nan, math.nan
     return found.low or found.factor, found.factor, found.high or found.factor
 
 
-def _reach(standings: Sequence[Standing]) -> float:
+def _reach(found: Sequence[SpeedUp | None]) -> float:
     """Room for every speed-up. A very wide interval runs off the chart."""
-    spans = [(1, 1, 1), *(span for span in map(_span, standings) if span[1] > 0)]
-    return 1.1 * max(min(high, 1.5 * factor) for _, factor, high in spans)
+    return 1.1 * max(
+        [1, *(min(each.high or each.factor, 1.5 * each.factor) for each in found if each)]
+    )

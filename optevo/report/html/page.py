@@ -16,6 +16,7 @@ from optevo.dsl.parsing.parser import parse
 from optevo.dsl.printer import source
 from optevo.report import commands, outcome, tables
 from optevo.report.html import drawing, funnel_charts, programs, search_charts
+from optevo.report.trends import trends
 from optevo.workers.progress import duration
 
 _NUMBER = re.compile(r"[-+<>~]?\d[\d,.]*(e[-+]\d+)?(x.*|%.*| \[.*| ms)?|-|diverged|")
@@ -42,6 +43,7 @@ def _environment() -> Environment:
         "programs": programs,
         "search_charts": search_charts,
         "tables": tables,
+        "trends": trends,
         "version": version("optevo"),
     }
     environment.filters |= {
