@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import Literal
+from typing import Any, Literal
 
 Role = Literal["hidden", "embedding", "head", "vector"]
 
@@ -11,15 +11,22 @@ Role = Literal["hidden", "embedding", "head", "vector"]
 class Tensor:
     """One weight tensor of a model, without its values.
 
+    Ops see it in its canonical form: (stack..., rows, columns) for a matrix, and (stack..., n)
+    for a vector. Axes that are neither inputs nor outputs are the stack, of separate layers.
+
     Attributes:
-        inputs: The axes that run over the layer's inputs, which are the rows of its matrix.
+        inputs: The axes that run over the layer's inputs, which are the rows of its matrix,
+            slowest first. A vector has none.
         outputs: Those that run over its outputs, which are the columns.
+        view: The shape whose axes those are, if the array must be reshaped first: (3, 8, 8) for
+            three layers that are stored as one array of (24, 8).
     """
 
     shape: tuple[int, ...]
     role: Role
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    view: tuple[int, ...] = ()
 
     @staticmethod
     def of_shape(shape: tuple[int, ...]) -> "Tensor":
@@ -30,3 +37,44 @@ class Tensor:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.role != "vector"
+
+    @property
+    def stack(self) -> tuple[int, ...]:
+        """The lengths of the axes that run over layers: none for a single layer."""
+        return self._lengths(self._stacked)
+
+    @property
+    def layer(self) -> tuple[int, ...]:
+        """The canonical shape of one layer: (rows, columns), or (n,) for a vector or a scalar."""
+        columns = prod(self._lengths(self.outputs))
+        return (prod(self._lengths(self.inputs)), columns) if self.is_matrix else (columns,)
+
+    def to_canonical(self, xp: Any, x: Any) -> Any:
+        """The stored array `x` with the shape (*stack, *layer). `xp` is its array library."""
+        order, natural = self._order, tuple(sorted(self._order))
+        if order != natural:
+            x = xp.moveaxis(x.reshape(self._lengths(natural)), order, natural)
+        return x.reshape(self.stack + self.layer)
+
+    def from_canonical(self, xp: Any, x: Any) -> Any:
+        """The inverse of `to_canonical`."""
+        order, natural = self._order, tuple(sorted(self._order))
+        if order != natural:
+            x = xp.moveaxis(x.reshape(self._lengths(order)), natural, order)
+        return x.reshape(self.shape)
+
+    @property
+    def _stacked(self) -> tuple[int, ...]:
+        axes = range(len(self.view or self.shape))
+        return tuple(axis for axis in axes if axis not in self.inputs + self.outputs)
+
+    @property
+    def _order(self) -> tuple[int, ...]:
+        return self._stacked + self.inputs + self.outputs
+
+    def _lengths(self, axes: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple((self.view or self.shape)[axis] for axis in axes)
