@@ -9,7 +9,17 @@ _LONGEST_INLINED = 60
 
 
 def source(program: Program) -> str:
-    """As a person would write it: a temporary that is used once stands where it is used."""
+    """As a person would write it: a temporary that is used once stands where it is used.
+
+    Args:
+        program: The program to print. `parse` reads the text as the same rule.
+
+    Example:
+        >>> print(source(optevo.parse("def f(w, g, lr): u = sign(g) * lr; return u")), end="")
+        def train(w, g, lr):
+            u = sign(g) * lr
+            return u
+    """
     lines: list[str] = []
     waiting: dict[Operand, Spelled] = {}
     movable = _plain_temporaries(program)

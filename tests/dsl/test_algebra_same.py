@@ -1,4 +1,6 @@
+import itertools
 import random
+import time
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from optevo.dsl.algebra.counterexample import find_counterexample
 from optevo.dsl.algebra.numeric import Scenario, split, updates
 from optevo.dsl.algebra.proof import proved
 from optevo.dsl.algebra.same import same
+from optevo.dsl.analysis import fingerprint
 from optevo.dsl.library import built_in
 from optevo.dsl.ops import OP_SETS
 from optevo.dsl.printer import source
@@ -79,6 +82,18 @@ def test_different_with_a_counterexample_that_replays(a, b):
         results = [updates(each, found.scenario)[-1, found.element] for each in programs]
     np.testing.assert_allclose(results, found.results)
     assert not np.isclose(*results, rtol=1e-6, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("ticks", [0, 100, 3000, 20_000])
+def test_every_stage_gives_up_at_the_time_limit(monkeypatch, ticks):
+    """The clock stands still for so many readings, and then the time is over."""
+    readings = itertools.count()
+    monkeypatch.setattr(time, "monotonic", lambda: 0)
+    monkeypatch.setattr(fingerprint, "monotonic", lambda: 21 * (next(readings) >= ticks))
+    chain = "m = m + g; " + "m = tanh(m); " * 10
+    comparison = same(rule(f"{chain}sign(tanh(m)), m", ONE), rule(f"{chain}sign(m), m", ONE))
+    assert str(comparison) == "undecided: no proof or counterexample within 20 seconds"
+    assert next(readings) <= ticks + 2
 
 
 def test_a_counterexample_is_printed_in_full():

@@ -5,7 +5,6 @@ its own root or absolute value, and only a comparison looks inside.
 """
 
 import math
-import time
 from collections import defaultdict
 from dataclasses import dataclass
 from enum import IntEnum
@@ -25,13 +24,10 @@ from optevo.dsl.algebra.forms import (
     times,
     total,
 )
+from optevo.dsl.analysis.fingerprint import GaveUp, check_time
 
 _MAX_TERMS = 64
 _MAX_BITS = 256
-
-
-class GaveUp(Exception):
-    """The time is over, or a number has outgrown a float."""
 
 
 class Known(IntEnum):
@@ -83,15 +79,11 @@ class Arithmetic:
     """Holds the atoms. Forms can be combined or compared only with others from the same one."""
 
     def __init__(self, deadline: float = math.inf) -> None:
-        self._deadline = deadline
+        self.deadline = deadline
         self._atoms: dict[Symbol, Atom] = {}
         self._sums: defaultdict[frozenset[Expr], list[Atom]] = defaultdict(list)
         self._powers: dict[Expr, list[Power]] = {}
         self._expansions: dict[Form, Form] = {}
-
-    def check_time(self) -> None:
-        if time.monotonic() > self._deadline:
-            raise GaveUp
 
     def atom(self, known: Known, body: Form | None = None) -> Atom:
         """A new unknown."""
@@ -141,8 +133,8 @@ class Arithmetic:
 
     def expanded(self, x: Form) -> Form:
         """With products of sums multiplied out, unless that gives too many terms."""
+        check_time(self.deadline)
         if x not in self._expansions:
-            self.check_time()
             self._expansions[x] = total(*(self._expanded_term(x, each) for each in x.terms))
         return self._expansions[x]
 

@@ -59,7 +59,7 @@ class Counterexample:
 
 
 def find_counterexample(
-    a: Program, b: Program, *, tolerance: float = 1e-6, long: bool = True
+    a: Program, b: Program, *, tolerance: float = 1e-6, long: bool = True, deadline: float = np.inf
 ) -> Counterexample | None:
     """One on a single weight where that is enough. `tolerance` is a relative difference."""
     pair = [inline_constants(prune(program)) for program in (a, b)]
@@ -70,8 +70,8 @@ def find_counterexample(
         # Without slots a step does not depend on those before it, so any can come first.
         scenarios += tuple(replace(p, first_step=10**n) for n in range(2, 7) for p in scenarios[:2])
     for scenario in scenarios:
-        if found := _on(scenario, pair, tolerance):
-            return _on(_alone(found), pair, tolerance) or found
+        if found := _on(replace(scenario, deadline=deadline), pair, tolerance):
+            return _on(_alone(found, deadline), pair, tolerance) or found
     return None
 
 
@@ -100,14 +100,10 @@ def _differing(runs: Sequence[Sequence[Array]], tolerance: float) -> Any:
     return apart | (abs(finite[0] - finite[1]) == len(a))
 
 
-def _alone(found: Counterexample) -> Scenario:
+def _alone(found: Counterexample, deadline: float) -> Scenario:
     scenario, one = found.scenario, [found.element]
-    return replace(
-        scenario,
-        tensors=((1,),),
-        weights=scenario.weights[:, one],
-        gradients=scenario.gradients[:, one],
-    )
+    w, g = scenario.weights[:, one], scenario.gradients[:, one]
+    return replace(scenario, tensors=((1,),), weights=w, gradients=g, deadline=deadline)
 
 
 def _described(step: dict[str, Any]) -> str:

@@ -64,7 +64,17 @@ class Difference:
 
 
 def difference(a: Program, b: Program) -> Difference:
-    """How `b` differs from `a`."""
+    """How `b` differs from `a`. `str` gives what `optevo diff` prints.
+
+    Args:
+        a: The program before.
+        b: The program after.
+
+    Example:
+        >>> lion = optevo.load("lion")
+        >>> difference(lion, lion.with_constants(b1=0.95)).constants
+        (Constant(name='b1', before=0.9, after=0.95),)
+    """
     before = _plain(Graph.of(a))
     after = _plain(_with_inputs_of(a, Graph.of(b)))
     old, new = _defaults(before), _defaults(after)

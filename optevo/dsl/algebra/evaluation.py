@@ -13,6 +13,7 @@ from sympy import Rational, S
 from optevo.dsl.algebra.arithmetic import Arithmetic, Known
 from optevo.dsl.algebra.forms import Expr, Form, agree, constant, times
 from optevo.dsl.algebra.graph import Node, ordered
+from optevo.dsl.analysis.fingerprint import check_time
 from optevo.dsl.execute import call, single
 from optevo.dsl.ops import OPS, Fact, Op, Scope
 
@@ -68,7 +69,7 @@ class Algebra(Arithmetic):
         return Form(rounded, x.slack + abs(rounded - x.expr), x.hazards)
 
     def _apply(self, op: Op, operands: Sequence[Form | float]) -> Form:
-        self.check_time()
+        check_time(self.deadline)
         if Fact.LAYOUT in op.facts:
             return self._unknown(op, [], Known.NONNEGATIVE)
         forms = [self._lift(each) for each in operands]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 
-from optevo.dsl.algebra.arithmetic import GaveUp, Known
+from optevo.dsl.algebra.arithmetic import Known
 from optevo.dsl.algebra.cuts import cuts, leaves
 from optevo.dsl.algebra.evaluation import Algebra
 from optevo.dsl.algebra.forms import Form
@@ -18,6 +18,7 @@ from optevo.dsl.algebra.proof import at_any_step, proved
 from optevo.dsl.algebra.rate import factored
 from optevo.dsl.algebra.readable import readable
 from optevo.dsl.algebra.writer import Unwritable, Writer, literal, scaled
+from optevo.dsl.analysis.fingerprint import GaveUp, check_time
 from optevo.dsl.analysis.typecheck import ShapeError, slot_shapes
 from optevo.dsl.ops import OPS, Fact
 from optevo.dsl.program import STEP, Program
@@ -39,6 +40,15 @@ def simplify_exact(program: Program, seconds: float = 5.0) -> Program:
 
     Named constants stay as they are. The result is the last rewrite that is proved equivalent
     within `seconds`, and otherwise the program without its redundant statements.
+
+    Args:
+        program: The program to shorten.
+        seconds: How long to look for rewrites and their proofs.
+
+    Example:
+        >>> program = optevo.parse("def train(w, g, lr): return g / sqrt(g * g) * lr")
+        >>> [line.op for line in simplify_exact(program).statements]
+        ['sign', 'multiply']
     """
     start = time.monotonic()
     plain, graph = readable(program), Graph.of(program)
@@ -95,7 +105,7 @@ class _Search:
     def _improved(self, value: Node, ways: Iterator[Node]) -> Graph | None:
         best = self._graph
         for way in dict.fromkeys(ways):
-            self._algebra.check_time()
+            check_time(self._algebra.deadline)
             if way is value or _cost(graph := self._graph.replaced({value: way})) >= _cost(best):
                 continue
             if self._is_safe(value, way) and _is_well_typed(graph):
@@ -127,7 +137,7 @@ class _Search:
 
     def _spellings(self, value: Node) -> Iterator[Node]:
         for cut in dict.fromkeys(cuts(self._graph, value, self._known)):
-            self._algebra.check_time()
+            check_time(self._algebra.deadline)
             operands = tuple((each, self._known(each)) for each in leaves(value, cut))
             slots = tuple(each for each, _ in operands if each in self._graph.following)
             yield from _rewritten(value, operands, slots)

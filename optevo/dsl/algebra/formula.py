@@ -27,12 +27,28 @@ class _Text(NamedTuple):
 
 
 def math_lines(program: Program) -> list[str]:
-    """Plain text: the constants, each value that needs a name, and the step of the weights."""
+    """Plain text: the constants, each value that needs a name, and the step of the weights.
+
+    Args:
+        program: The program to write as formulas.
+
+    Example:
+        >>> math_lines(optevo.load("sgd"))[-1]
+        'w_t = w_{t-1} - η_t g_t'
+    """
     return list(_Formula(program, TEXT).lines())
 
 
 def latex_lines(program: Program) -> list[str]:
-    """The same lines for math mode, without delimiters. Matplotlib's mathtext draws them too."""
+    """The same lines for math mode, without delimiters. Matplotlib's mathtext draws them too.
+
+    Args:
+        program: The program to write as formulas.
+
+    Example:
+        >>> latex_lines(optevo.parse("def train(w, g): return g * g"))
+        ['w_t = w_{t-1} - {g_t}^2']
+    """
     return list(_Formula(program, LATEX).lines())
 
 

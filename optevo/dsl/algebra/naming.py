@@ -31,6 +31,14 @@ def with_names(program: Program) -> Program:
 
     Constants that have a name keep it. Whole exponents, 0, 1 and -1 are part of a formula's
     structure and stay numbers. It names best what `simplify_exact` has been over.
+
+    Args:
+        program: The program whose numbers and slots get names.
+
+    Example:
+        >>> program = optevo.parse("def train(w, g, lr): return (sign(g) + w * 0.1) * lr")
+        >>> with_names(program).constants
+        (('weight_decay', 0.1),)
     """
     original = Graph.of(program)
     graph = _with_slot_names(_with_constant_names(_with_factor_in_rate(original)))

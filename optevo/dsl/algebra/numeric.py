@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from optevo.dsl.analysis.fingerprint import check_time
 from optevo.dsl.execute import execute, single
 from optevo.dsl.ops import Op, Scope
 from optevo.dsl.program import LR, STEP, Program
@@ -27,6 +28,7 @@ class Scenario:
     Attributes:
         tensors: The shapes of the weight tensors, which lie end to end in each row.
         schedule: What the program's own `lr` is multiplied by.
+        deadline: When a run on it gives up.
     """
 
     tensors: Tensors
@@ -34,6 +36,7 @@ class Scenario:
     gradients: Array
     schedule: Array
     first_step: int = 1
+    deadline: float = inf
 
     def part(self, steps: int) -> "Scenario":
         rows = self.weights[:steps], self.gradients[:steps], self.schedule[:steps]
@@ -42,7 +45,7 @@ class Scenario:
 
 def updates(program: Program, scenario: Scenario, adjust: Adjust | None = None) -> Array:
     """One row for each step, up to any at which NumPy raises an error."""
-    apply = partial(_apply, scenario.tensors, adjust)
+    apply = partial(_apply, scenario, adjust)
     slots: list[Any] = [np.float64(0)] * len(program.slots)
     rows, done = np.empty_like(scenario.gradients), 0
     with suppress(FloatingPointError, np.linalg.LinAlgError):
@@ -65,12 +68,13 @@ def split(row: Any, tensors: Tensors) -> list[Array]:
     return parts
 
 
-def _apply(tensors: Tensors, adjust: Adjust | None, op: Op, operands: Sequence[Any]) -> Any:
+def _apply(scenario: Scenario, adjust: Adjust | None, op: Op, operands: Sequence[Any]) -> Any:
     assert op.kernel
+    check_time(scenario.deadline)
     if op.scope is Scope.ELEMENT:
         result = np.float64(op.kernel(np, *operands))
     else:
-        shapes = op.operand_shapes
+        shapes, tensors = op.operand_shapes, scenario.tensors
         columns = [
             split(each, tuple(map(shape.of, tensors)))
             for each, shape in zip(operands, shapes, strict=True)

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from sympy import Rational, S
 
-from optevo.dsl.algebra.arithmetic import GaveUp, Known
+from optevo.dsl.algebra.arithmetic import Known
 from optevo.dsl.algebra.counterexample import find_counterexample
 from optevo.dsl.algebra.evaluation import Algebra
 from optevo.dsl.algebra.forms import Form, constant, times
 from optevo.dsl.algebra.graph import RATE, Graph, Node, variable
-from optevo.dsl.analysis.fingerprint import fingerprint
+from optevo.dsl.analysis.fingerprint import GaveUp, fingerprint_by
 from optevo.dsl.execute import single
 from optevo.dsl.program import STEP, Program
 from optevo.dsl.shapes import Shape
@@ -34,22 +34,22 @@ class _Belief(NamedTuple):
 
 def proved(a: Program, b: Program, seconds: float) -> bool:
     """Whether the two are shown, within the time, to give the same updates at their defaults."""
-    if fingerprint(a) == fingerprint(b):
-        return True
-    algebra = Algebra(time.monotonic() + seconds)
+    algebra = Algebra(deadline := time.monotonic() + seconds)
     graphs = Graph.of(a), Graph.of(b)
     signs = Known.NOTHING, Known.NOTHING, Known.NOTHING, Known.POSITIVE
     shared = [algebra.atom(known).form for known in signs]
     try:
+        if fingerprint_by(a, deadline) == fingerprint_by(b, deadline):
+            return True
         inputs = [_inputs(graph, other, *shared) for graph, other in (graphs, graphs[::-1])]
         first, second = at_any_step(algebra, graphs, inputs)
         update = first[graphs[0].update]
         if not algebra.equal(update, second[graphs[1].update]):
             return False
+        # The proof holds for finite numbers. A rule may leave them and return, as in tanh(log(0)).
+        return not (update.hazards and find_counterexample(a, b, long=False, deadline=deadline))
     except GaveUp:
         return False
-    # The proof holds for finite numbers. A rule may leave them and return, as in tanh(log(0)).
-    return not (update.hazards and find_counterexample(a, b, long=False))
 
 
 def at_any_step(algebra: Algebra, graphs: Sequence[Graph], inputs: Sequence[Forms]) -> list[Forms]:

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from sympy import Add, Rational, S
 
-from optevo.dsl.algebra.arithmetic import GaveUp, Known
+from optevo.dsl.algebra.arithmetic import Known
 from optevo.dsl.algebra.cuts import RING, grown, is_private, leaves
 from optevo.dsl.algebra.forms import Form
 from optevo.dsl.algebra.graph import RATE, Graph, Node, ordered, variable
 from optevo.dsl.algebra.writer import Unwritable, Writer, literal
+from optevo.dsl.analysis.fingerprint import GaveUp
 
 
 class Factored(NamedTuple):

@@ -64,7 +64,16 @@ class _Fit(NamedTuple):
 
 
 def relative(program: Program) -> Relative:
-    """The closest built-in. Decoupled weight decay may be added to one that has none."""
+    """The closest built-in. Decoupled weight decay may be added to one that has none.
+
+    Args:
+        program: The program to place among the built-ins.
+
+    Example:
+        >>> text = "def train(w, g, m, lr): m = g + 0.8 * m; return m * lr, m"
+        >>> relative(optevo.parse(text)).name
+        'momentum'
+    """
     target = _behaviour(prune(program))
     if target is None or not target.any():
         cause = "not finite" if target is None else "zero"

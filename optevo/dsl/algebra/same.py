@@ -1,10 +1,11 @@
 """Whether two programs are the same rule: proved so, shown not to be, or undecided."""
 
+import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from optevo.dsl.algebra.counterexample import Counterexample, find_counterexample
-from optevo.dsl.analysis.fingerprint import fingerprint
+from optevo.dsl.analysis.fingerprint import GaveUp, fingerprint_by
 from optevo.dsl.program import Program
 
 Verdict = Literal["equivalent", "different", "undecided"]
@@ -25,18 +26,30 @@ class Comparison:
         return "\n  ".join([f"{self.verdict}: {self.reason}", *steps])
 
 
-def same(a: Program, b: Program, seconds: float = 10.0) -> Comparison:
+def same(a: Program, b: Program, seconds: float = 20.0) -> Comparison:
     """Compare the updates of two programs, each at its own `lr` and named constants.
 
     Equivalence is over finite real numbers, with constants compared at float32 precision.
-    `seconds` bounds the search for a proof.
-    """
-    if fingerprint(a) == fingerprint(b):
-        return Comparison("equivalent", "they have the same fingerprint")
-    from optevo.dsl.algebra.proof import proved
 
-    if proved(a, b, seconds):
-        return Comparison("equivalent", "algebra proves their updates equal at every step")
-    if found := find_counterexample(a, b):
-        return Comparison("different", "their updates differ on this input", found)
+    Args:
+        a: One program.
+        b: The other.
+        seconds: After this time the verdict is `undecided`. A proof may take half of it.
+
+    Example:
+        >>> same(optevo.load("lion"), optevo.load("signum")).verdict
+        'different'
+    """
+    deadline = time.monotonic() + seconds
+    try:
+        if fingerprint_by(a, deadline) == fingerprint_by(b, deadline):
+            return Comparison("equivalent", "they have the same fingerprint")
+        from optevo.dsl.algebra.proof import proved
+
+        if proved(a, b, (deadline - time.monotonic()) / 2):
+            return Comparison("equivalent", "algebra proves their updates equal at every step")
+        if found := find_counterexample(a, b, deadline=deadline):
+            return Comparison("different", "their updates differ on this input", found)
+    except GaveUp:
+        return Comparison("undecided", f"no proof or counterexample within {seconds:g} seconds")
     return Comparison("undecided", "no proof was found, and no input on which they differ")

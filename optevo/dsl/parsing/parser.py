@@ -18,7 +18,19 @@ _INDENTED_CODE = re.compile(r"(?:[ \t]*+(?:#[^\r\n]*+)?[\r\n])*+[ \t]+\S")
 
 
 def parse(text: str, name: str = "program") -> Program:
-    """Read and check a program. `name` is what it is called in errors and in tables."""
+    """Read and check a program. None of the text is run.
+
+    Args:
+        text: A function such as `def train(w, g, m, lr): ...`, after any ops of your own.
+        name: What the program is called in errors and in tables.
+
+    Raises:
+        InputError: With the line and the cause, if the text is not a valid program.
+
+    Example:
+        >>> optevo.parse("def train(w, g, m, lr): m = g + 0.9 * m; return m * lr, m").slots
+        ('m',)
+    """
     *helpers, function = _functions(
         text, name, "no program here; expected 'def train(w, g, ..., lr):'"
     )
