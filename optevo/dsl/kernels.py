@@ -1,4 +1,4 @@
-"""The ops that take more than a line. `xp` is an array library, and `x` one weight tensor."""
+"""The ops that take more than a line. `xp` is an array library, and `x` one layer."""
 
 from typing import Any
 
@@ -12,6 +12,10 @@ _BLOCK = 64
 
 def divide(xp: Any, x: Array, y: Array) -> Array:
     return xp.where(y == 0, 0.0, x / y)
+
+
+def remainder(xp: Any, x: Array, y: Array) -> Array:
+    return xp.where(y == 0, 0.0, x % y)
 
 
 def row_mean(xp: Any, x: Array) -> Array:
@@ -44,6 +48,53 @@ def left_gram(xp: Any, x: Array) -> Array:
 def right_gram(xp: Any, x: Array) -> Array:
     kept = x.reshape(matrix_view(x.shape))[:, : Shape.RIGHT.of(x.shape)[0]]
     return kept.T @ kept
+
+
+def newton_schulz(xp: Any, x: Array, a: Array, b: Array, c: Array) -> Array:
+    """Worked on the shorter side."""
+    matrix = x.reshape(matrix_view(x.shape))
+    tall = matrix.shape[0] > matrix.shape[1]
+    gram = matrix.T @ matrix if tall else matrix @ matrix.T
+    factor = b * gram + c * (gram @ gram)
+    return (a * matrix + (matrix @ factor if tall else factor @ matrix)).reshape(x.shape)
+
+
+def matmul(xp: Any, x: Array, y: Array) -> Array:
+    if x.shape == (0, 0):
+        return y
+    return x if y.shape == (0, 0) else x @ y
+
+
+def left_identity(xp: Any, x: Array) -> Array:
+    return xp.diag(xp.ones_like(x.reshape(-1)[: Shape.LEFT.of(x.shape)[0]]))
+
+
+def right_identity(xp: Any, x: Array) -> Array:
+    return xp.diag(xp.ones_like(x.reshape(-1)[: Shape.RIGHT.of(x.shape)[0]]))
+
+
+def largest_eigenvalue(xp: Any, factor: Array) -> Array:
+    """The root of sum(s ** 8) / sum(s ** 6) over the singular values, which takes two products."""
+    size = xp.sum(xp.abs(factor))  # Powers of the factor itself would soon underflow.
+    unit = divide(xp, factor, size)
+    gram = unit.T @ unit
+    length = xp.sum(xp.diagonal(gram))
+    second = divide(xp, gram, length)
+    fourth = second @ second
+    return size * xp.sqrt(length * divide(xp, xp.sum(fourth * fourth), xp.sum(fourth * second)))
+
+
+def eigenbasis(xp: Any, factor: Array, basis: Array) -> Array:
+    """One step of orthogonal iteration. A basis of zeros, as a slot starts, is the identity.
+
+    The shift keeps the old basis where the factor is singular, which rounding would else decide.
+    """
+    if not factor.shape[0]:
+        return basis
+    start = xp.where(xp.all(basis == 0), xp.diag(xp.ones_like(basis[0])), basis)
+    unit = divide(xp, factor, xp.sum(xp.abs(xp.diagonal(factor))))
+    q, r = xp.linalg.qr(unit @ start + 1e-4 * start)
+    return xp.where(xp.diagonal(r) < 0, -q, q)
 
 
 def inverse_fourth_root(xp: Any, factor: Array) -> Array:

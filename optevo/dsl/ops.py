@@ -5,7 +5,7 @@ A primitive op has a `kernel`, whose first argument is an array library. Any oth
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
 from typing import Any
@@ -15,14 +15,16 @@ from optevo.dsl.shapes import Shape, matrix_view
 
 
 class Scope(Enum):
-    """What a kernel is given. Beyond `ELEMENT`, operands are broadcast to the weights' shape."""
+    """What a kernel is given. `Op.given` has the shapes for `TENSOR` and `GLOBAL`."""
 
     ELEMENT = auto()
     """Arrays of any shape."""
     TENSOR = auto()
-    """One weight tensor's part of each operand."""
+    """One layer's part of each operand: a matrix of inputs by outputs, or a vector."""
     GLOBAL = auto()
     """The same, and the results for all tensors are summed."""
+    ROLE = auto()
+    """The tensor's role, in place of the operand."""
 
 
 class Fact(Flag):
@@ -41,7 +43,7 @@ class Fact(Flag):
     POLE = auto()
     """Of a `PARTIAL` op: they can give infinity, and not only NaN."""
     LAYOUT = auto()
-    """The result depends on the tensor's shape and not on the operand's values."""
+    """The result depends on the tensor's shape or role, and not on the operand's values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,8 @@ class Op:
             one is an opaque function to the algebra.
         result: The result's shape, where it is not what the operands broadcast to.
         requires: The shapes that certain parameters must have.
+        overloads: For an op on factors of either side, each valid list of operand shapes and then
+            the result's.
         cost: Rough time on a CPU for each weight, in additions.
     """
 
@@ -67,6 +71,7 @@ class Op:
     scope: Scope = Scope.ELEMENT
     result: Shape | None = None
     requires: tuple[tuple[str, Shape], ...] = ()
+    overloads: tuple[tuple[Shape, ...], ...] = ()
     aliases: tuple[str, ...] = ()
     symbol: str | None = None
     cost: float = 1.0
@@ -83,6 +88,12 @@ class Op:
     def operand_shapes(self) -> list[Shape]:
         """Those that a kernel beyond `Scope.ELEMENT` is given."""
         return [dict(self.requires).get(name, Shape.TREE) for name in self.parameters]
+
+    def given(self, shapes: Sequence[Shape]) -> list[Shape]:
+        """What operands of these shapes are broadcast to, for a kernel beyond `Scope.ELEMENT`."""
+        pairs = zip(self.parameters, shapes, strict=True)
+        required = dict(self.requires)
+        return [required.get(name, max(shape, Shape.TREE)) for name, shape in pairs]
 
 
 def _defined(name: str, parameters: str, definition: str, **rest: Any) -> Op:
@@ -106,6 +117,24 @@ def _per_tensor(
     name: str, summary: str, kernel: Callable[..., Any], result: Shape, facts: Fact, cost: float = 2
 ) -> Op:
     return Op(name, "x", summary, kernel, facts=facts, scope=Scope.TENSOR, result=result, cost=cost)
+
+
+def _role(name: str, summary: str, kernel: Callable[..., Any]) -> Op:
+    facts = Fact.LAYOUT | Fact.NONNEGATIVE
+    return Op(name, "x", summary, kernel, facts=facts, scope=Scope.ROLE, result=Shape.TENSOR)
+
+
+def _comparison(name: str, symbol: str, kernel: Callable[..., Any], facts: Fact) -> Op:
+    return Op(name, "xy", f"1 where x {symbol} y, and else 0", kernel, facts=facts, symbol=symbol)
+
+
+def _on_factors(name: str, parameters: str, summary: str, kernel: Any, **rest: Any) -> Op:
+    """An op on factors of one side. Unless it has a `result`, it gives another of that side."""
+    overloads = tuple(
+        (*[side] * len(parameters), rest.get("result", side)) for side in (Shape.LEFT, Shape.RIGHT)
+    )
+    overloads += rest.pop("also", ())
+    return Op(name, parameters, summary, kernel, scope=Scope.TENSOR, overloads=overloads, **rest)
 
 
 _ODD, _EVEN, _PARTIAL, _NONNEGATIVE = Fact.ODD, Fact.EVEN, Fact.PARTIAL, Fact.NONNEGATIVE
@@ -182,12 +211,12 @@ _MATRIX = (
     _per_tensor("mean", "mean of each tensor", lambda xp, x: xp.mean(x), Shape.TENSOR, Fact.LINEAR),
     _per_tensor("rms", "root mean square of each tensor", lambda xp, x: xp.sqrt(xp.mean(x * x)),
                 Shape.TENSOR, _EVEN | _NONNEGATIVE),
-    _per_tensor("is_matrix", "1 for a tensor of rank 2 or more, 0 for a vector or a scalar",
-                lambda xp, x: float(x.ndim > 1), Shape.TENSOR, Fact.LAYOUT | _NONNEGATIVE, 1),
-    _per_tensor("rows", "product of the leading axes (inputs); 1 for a vector",
+    _role("is_matrix", "1 for a layer's matrix or kernel, 0 for a bias, a gain or a scalar",
+          lambda xp, role: float(role != "vector")),
+    _per_tensor("rows", "number of the layer's inputs; 1 for a vector",
                 lambda xp, x: float(matrix_view(x.shape)[0]), Shape.TENSOR,
                 Fact.LAYOUT | _NONNEGATIVE, 1),
-    _per_tensor("columns", "length of the last axis (outputs), a vector's too",
+    _per_tensor("columns", "number of the layer's outputs; a vector's length",
                 lambda xp, x: float(matrix_view(x.shape)[1]), Shape.TENSOR,
                 Fact.LAYOUT | _NONNEGATIVE, 1),
     _per_tensor("row_mean", "mean of each row; of a vector, its mean",
@@ -205,9 +234,51 @@ _MATRIX = (
     Op("solve", "xlr", "x between damped inverses of l and r, in blocks; a vector is unchanged",
        kernels.solve, scope=Scope.TENSOR, result=Shape.TREE, requires=_FACTORS, cost=120),
 )
+
+_CHOICE = (
+    _comparison("less", "<", lambda xp, x, y: 1.0 * (x < y), _NONNEGATIVE),
+    _defined("greater", "xy", "less(y, x)", summary="1 where x > y, and else 0", symbol=">"),
+    _comparison("less_equal", "<=", lambda xp, x, y: 1.0 * (x <= y), _NONNEGATIVE),
+    _defined("greater_equal", "xy", "less_equal(y, x)", summary="1 where x >= y, and else 0",
+             symbol=">="),
+    _comparison("equal", "==", lambda xp, x, y: 1.0 * (x == y), _NONNEGATIVE | Fact.COMMUTATIVE),
+    _defined("not_equal", "xy", "1 - equal(x, y)", summary="1 where x != y, and else 0",
+             symbol="!="),
+    Op("remainder", "xy", "x % y, with the sign of y, and 0 where y is 0", kernels.remainder,
+       symbol="%", cost=10),
+    Op("where", "cxy", "x where c is not 0, and else y",
+       lambda xp, c, x, y: xp.where(c != 0, x, y)),
+    _role("is_embedding", "1 for a look-up table, tied to the head or not, and else 0",
+          lambda xp, role: float(role == "embedding")),
+    _role("is_head", "1 for the matrix that makes the model's output, and else 0",
+          lambda xp, role: float(role == "head")),
+)
+
+_ALGEBRA = (
+    _on_factors("matmul", "xy", "matrix product; an empty factor acts as the identity",
+                kernels.matmul, symbol="@", cost=6,
+                also=((Shape.LEFT, Shape.TREE, Shape.TREE), (Shape.TREE, Shape.RIGHT, Shape.TREE))),
+    _on_factors("transpose", "f", "the factor with rows and columns exchanged", lambda xp, f: f.T,
+                facts=Fact.LINEAR),
+    _per_tensor("left_identity", "the identity matrix, with a side of rows(x)",
+                kernels.left_identity, Shape.LEFT, Fact.LAYOUT | _NONNEGATIVE, 1),
+    _per_tensor("right_identity", "the identity matrix, with a side of columns(x)",
+                kernels.right_identity, Shape.RIGHT, Fact.LAYOUT | _NONNEGATIVE, 1),
+    _on_factors("trace", "f", "sum of the diagonal", lambda xp, f: xp.sum(xp.diagonal(f)),
+                result=Shape.TENSOR, facts=Fact.LINEAR),
+    _on_factors("largest_eigenvalue", "f", "an estimate of its size, from below",
+                kernels.largest_eigenvalue, result=Shape.TENSOR, facts=_EVEN | _NONNEGATIVE,
+                cost=15),
+    _on_factors("eigenbasis", "fq", "the basis q, one step nearer to the eigenvectors of f",
+                kernels.eigenbasis, cost=150),
+    Op("newton_schulz", "xabc", "x with each singular value s taken to a s + b s^3 + c s^5",
+       kernels.newton_schulz, scope=Scope.TENSOR, result=Shape.TREE, cost=12,
+       requires=tuple((name, Shape.SCALAR) for name in "abc")),
+)
 # fmt: on
 
-OPS = {op.name: op for op in (*_PAPER, *_MATRIX)}
-OP_SETS = {"paper": tuple(op.name for op in _PAPER), "matrix": tuple(op.name for op in _MATRIX)}
+_SETS = {"paper": _PAPER, "matrix": _MATRIX, "choice": _CHOICE, "algebra": _ALGEBRA}
+OPS = {op.name: op for ops in _SETS.values() for op in ops}
+OP_SETS = {name: tuple(op.name for op in ops) for name, ops in _SETS.items()}
 SPELLINGS = {spelling: op for op in OPS.values() for spelling in (op.name, *op.aliases)}
 PRIMITIVES = tuple(op for op in OPS.values() if op.kernel)

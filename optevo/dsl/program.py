@@ -11,7 +11,9 @@ from optevo.dsl.spelling import Operand as Operand
 from optevo.dsl.spelling import flat_line
 from optevo.errors import InputError, unknown
 
-LR, STEP, WEIGHT_DECAY = "lr", "step", "weight_decay"
+LR, STEP, PROGRESS, WEIGHT_DECAY = "lr", "step", "progress", "weight_decay"
+EVAL_WEIGHTS = "eval_weights"
+"""The slot that holds the weights to score and to save, if a program has it."""
 FLOAT32_MAX = 3.4028235e38
 TEMPORARY = re.compile(r"t\d+")
 """Matches the names that flattening and mutation make up."""
@@ -48,7 +50,14 @@ class Program:
     @property
     def inputs(self) -> tuple[str, ...]:
         """The variables that have a value before the first statement."""
-        return (self.weights, self.gradient, LR, STEP, *self.slots, *dict(self.constants))
+        return (self.weights, self.gradient, LR, STEP, PROGRESS, *self.slots, *dict(self.constants))
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The variables that are seen from outside: the update, and any evaluation weights."""
+        if EVAL_WEIGHTS not in self.slots:
+            return self.returns[:1]
+        return self.returns[0], self.returns[1 + self.slots.index(EVAL_WEIGHTS)]
 
     def reads(self, name: str) -> bool:
         """Whether the value that the input `name` comes in with is used."""
@@ -74,7 +83,8 @@ class Program:
 
     def around(self, lines: Iterable[str]) -> str:
         """The text of a function with this one's parameters and `return`, and `lines` between."""
-        parameters = [self.weights, self.gradient, *self.slots, *[STEP] * self.reads(STEP)]
+        parameters = [self.weights, self.gradient, *self.slots]
+        parameters += filter(self.reads, (STEP, PROGRESS))
         parameters.append(LR if self.lr == 1 else f"{LR}={self.lr!r}")
         if self.constants:
             parameters += ["*", *(f"{name}={value!r}" for name, value in self.constants)]

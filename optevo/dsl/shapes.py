@@ -3,6 +3,8 @@
 from enum import IntEnum
 from math import prod
 
+from optevo.dsl.tensors import Tensor
+
 MAX_FACTOR_SIDE = 512
 """A longer side of a matrix gets no Kronecker factor, whose size is the side's square."""
 
@@ -27,13 +29,17 @@ class Shape(IntEnum):
         return _DESCRIPTIONS[self]
 
     def of(self, tensor: tuple[int, ...]) -> tuple[int, ...]:
-        """The array shape that this takes for a weight tensor of shape `tensor`."""
+        """The array shape that this takes for one layer, whose weights have the shape `tensor`."""
         if self.is_factor:
             side = matrix_view(tensor)[self is Shape.RIGHT]
             return (side, side) if len(tensor) > 1 and side <= MAX_FACTOR_SIDE else (0, 0)
         if self is Shape.ROW and tensor:
             return (*tensor[:-1], 1)
         return {Shape.TREE: tensor, Shape.COLUMN: tensor[-1:]}.get(self, ())
+
+    def stored(self, tensor: Tensor) -> tuple[int, ...]:
+        """The array shape of a slot: the weights' own for a tree, and else the canonical one."""
+        return tensor.shape if self is Shape.TREE else (*tensor.stack, *self.of(tensor.layer))
 
 
 def matrix_view(tensor: tuple[int, ...]) -> tuple[int, int]:

@@ -9,8 +9,10 @@ from optevo.dsl.ops import OPS
 Operand = str | float
 """A variable's name, or a number."""
 
-_SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(5)
-_BINDING = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "**": _POWER}
+_COMPARISON, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(6)
+_BINDING = {"+": _SUM, "-": _SUM, "**": _POWER} | dict.fromkeys("*/%@", _PRODUCT)
+_OPERAND_BINDINGS = {_POWER: (_ATOM, _SIGN), _COMPARISON: (_SUM, _SUM)}
+"""Powers group from the right, and `a < b < c` is not `(a < b) < c`."""
 
 
 class Spelled(NamedTuple):
@@ -42,8 +44,8 @@ def call(name: str, operands: Sequence[Spelled]) -> Spelled:
     if name == "negative" and reads:  # A minus before a bare number would parse as that number.
         return Spelled(f"-{operands[0].within(_POWER)}", _SIGN, reads)
     if op.symbol:
-        binding = _BINDING[op.symbol]
-        left, right = (_ATOM, _SIGN) if binding == _POWER else (binding, binding + 1)
+        binding = _BINDING.get(op.symbol, _COMPARISON)
+        left, right = _OPERAND_BINDINGS.get(binding, (binding, binding + 1))
         text = f"{operands[0].within(left)} {op.symbol} {operands[1].within(right)}"
         return Spelled(text, binding, reads)
     return Spelled(f"{op.short_name}({', '.join(each.text for each in operands)})", _ATOM, reads)

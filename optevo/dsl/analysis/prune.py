@@ -1,15 +1,15 @@
-"""Finds the statements and slots that can reach the update, in this step or in a later one."""
+"""Finds the statements and slots that can reach an output, in this step or in a later one."""
 
 from dataclasses import replace
 
-from optevo.dsl.program import Program
+from optevo.dsl.program import EVAL_WEIGHTS, Program
 
 
 def liveness(program: Program) -> tuple[list[int], list[int]]:
     """The indices of the live statements, and of the live slots."""
     slots: list[int] = []
     while True:
-        needed: set[str | float] = {program.returns[0], *(program.returns[1 + i] for i in slots)}
+        needed: set[str | float] = {*program.outputs, *(program.returns[1 + i] for i in slots)}
         statements = []
         for index in range(len(program.statements) - 1, -1, -1):
             target, _, operands = program.statements[index]
@@ -17,6 +17,7 @@ def liveness(program: Program) -> tuple[list[int], list[int]]:
                 needed.remove(target)
                 needed.update(operands)
                 statements.append(index)
+        needed.add(EVAL_WEIGHTS)
         # A slot that is read at the top of a step makes its value in the step before live.
         read = [index for index, name in enumerate(program.slots) if name in needed]
         if read == slots:

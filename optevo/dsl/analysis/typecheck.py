@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cache, reduce
-from operator import or_
+from operator import and_, or_
 
 from optevo.dsl.execute import call
 from optevo.dsl.ops import OPS, Op
-from optevo.dsl.program import Program
+from optevo.dsl.program import EVAL_WEIGHTS, Program
 from optevo.dsl.shapes import Shape
 
 _SHAPES = {int(shape): shape for shape in Shape}
@@ -22,10 +22,11 @@ class ShapeError(Exception):
 
 def slot_shapes(program: Program) -> tuple[Shape, ...]:
     """The smallest shapes that hold the slots at every step. Raises `ShapeError`."""
-    slots = (Shape.SCALAR,) * len(program.slots)
+    slots = tuple(Shape.TREE if name == EVAL_WEIGHTS else Shape.SCALAR for name in program.slots)
     while True:
         # A fault counts only in the last pass, since until then a slot may yet grow to fit.
-        (update, *returned), fault = _one_pass(program, slots)
+        shapes, fault = _one_pass(program, slots)
+        update, *returned = (shapes[name] for name in program.returns)
         grown = tuple(join(pair) for pair in zip(slots, returned, strict=True))
         if grown == slots:
             break
@@ -34,12 +35,19 @@ def slot_shapes(program: Program) -> tuple[Shape, ...]:
     if fault:
         raise fault
     if update.is_factor:
-        advice = "apply it with precondition or solve"
+        advice = "apply it with @, precondition or solve"
         raise ShapeError(f"the update is {update.description}; {advice}", end)
     for name, held, given in zip(program.slots, slots, returned, strict=True):
+        if held.is_factor and name == EVAL_WEIGHTS:
+            raise ShapeError(f"{name} must hold weights, but is {held.description}", end)
         if held.is_factor and held != given:
             raise ShapeError(f"slot {name} mixes {held.description} with {given.description}", end)
     return slots
+
+
+def value_shapes(program: Program) -> dict[str | float, Shape]:
+    """The shape of each variable of a well-typed program in single assignment."""
+    return _one_pass(program, slot_shapes(program))[0]
 
 
 def join(shapes: Sequence[Shape]) -> Shape:
@@ -49,10 +57,22 @@ def join(shapes: Sequence[Shape]) -> Shape:
 
 def result_shape(op: Op, shapes: Sequence[Shape]) -> Shape:
     """The shape that a primitive gives."""
-    return join(shapes) if op.result is None else op.result
+    if op.result is not None:
+        return op.result
+    if not op.overloads:
+        return join(shapes)
+    # An operand may be a slot that has yet to grow, so this is what all its futures share.
+    results = [
+        int(result)
+        for *operands, result in op.overloads
+        if all(x | y == y for x, y in zip(shapes, operands, strict=True))
+    ]
+    return _SHAPES[reduce(and_, results)] if results else Shape.TREE
 
 
-def _one_pass(program: Program, slots: Sequence[Shape]) -> tuple[list[Shape], ShapeError | None]:
+def _one_pass(
+    program: Program, slots: Sequence[Shape]
+) -> tuple[dict[str | float, Shape], ShapeError | None]:
     shapes: dict[str | float, Shape] = dict.fromkeys(program.inputs, Shape.SCALAR)
     shapes.update(zip(program.slots, slots, strict=True))
     shapes[program.weights] = shapes[program.gradient] = Shape.TREE
@@ -61,7 +81,7 @@ def _one_pass(program: Program, slots: Sequence[Shape]) -> tuple[list[Shape], Sh
         shapes[target], cause = _rule(op, *[shapes.get(each, Shape.SCALAR) for each in operands])
         if cause and not fault:
             fault = ShapeError(cause, index)
-    return [shapes[name] for name in program.returns], fault
+    return shapes, fault
 
 
 @cache
@@ -78,15 +98,35 @@ def _rule(name: str, *shapes: Shape) -> tuple[Shape, str | None]:
 
     def apply(primitive: Op, operands: Sequence[Shape | float]) -> Shape:
         given = [each if isinstance(each, Shape) else Shape.SCALAR for each in operands]
-        if not _factors_fit(primitive, given):
+        if primitive.overloads:
+            if not _is_overload(primitive, given):
+                faults.append(_overload_fault(primitive, given))
+        elif not _factors_fit(primitive, given):
             faults.append(
                 f"{called} cannot take these operands: a Kronecker factor can only be scaled by "
-                "a scalar, added to one of its own side, or given to precondition or solve"
+                "one number per tensor, added to one of its own side, chosen whole by where, or "
+                "given to an op on factors, such as @ or precondition"
             )
         return result_shape(primitive, given)
 
     result = call(op, shapes, apply)
     return result if isinstance(result, Shape) else Shape.SCALAR, next(iter(faults), None)
+
+
+def _is_overload(op: Op, shapes: Sequence[Shape]) -> bool:
+    wanted = [list(each[:-1]) for each in op.overloads]
+    return min(shapes) > Shape.TENSOR and op.given(shapes) in wanted
+
+
+def _overload_fault(op: Op, shapes: Sequence[Shape]) -> str:
+    given = " and ".join(shape.description for shape in shapes)
+    if op.symbol:
+        return (
+            f"{op.symbol} cannot take {given}: write left @ x, x @ right, or two factors of one "
+            "side; x @ x.T is left_gram(x), and x.T @ x is right_gram(x)"
+        )
+    wanted = "a Kronecker factor" if op.arity == 1 else "Kronecker factors of one side"
+    return f"{op.name} takes {wanted}, as left_gram and right_gram make, not {given}"
 
 
 def _factors_fit(op: Op, shapes: Sequence[Shape]) -> bool:
@@ -98,7 +138,9 @@ def _factors_fit(op: Op, shapes: Sequence[Shape]) -> bool:
         case "add":
             return shapes[0] == shapes[1]
         case "multiply":
-            return Shape.SCALAR in shapes
+            return min(shapes) <= Shape.TENSOR
         case "divide":
-            return shapes[1] is Shape.SCALAR
+            return shapes[1] <= Shape.TENSOR
+        case "where":
+            return shapes[0] <= Shape.TENSOR and shapes[1] == shapes[2]
     return False

@@ -61,7 +61,7 @@ def assemble(program: Program) -> Assembly:
     assembler = _Assembler()
     weights, gradient = assembler.input(Bank.ROW), assembler.input(Bank.ROW)
     inputs: dict[str, Value] = {program.weights: weights, program.gradient: gradient}
-    inputs |= {LR: Small(LR_REGISTER), STEP: Small(STEP_REGISTER)}
+    inputs |= {LR: Small(LR_REGISTER), STEP: Small(STEP_REGISTER), "progress": 0.0}
     homes: list[Small | View] = []
     for name, shape in zip(program.slots, slot_shapes(program), strict=True):
         if bank_of(shape) is Bank.SMALL:

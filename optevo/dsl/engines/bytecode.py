@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from optevo.dsl.ops import OPS, PRIMITIVES, Op, Scope
+from optevo.dsl.ops import OP_SETS, OPS, PRIMITIVES, Op, Scope
 from optevo.dsl.shapes import Shape
 
 
@@ -34,13 +34,14 @@ def bank_of(shape: Shape) -> Bank:
     return Bank.SMALL if shape <= Shape.TENSOR else Bank.ROW
 
 
+_OLD = [op for op in PRIMITIVES if op.name in OP_SETS["paper"] + OP_SETS["matrix"]]
 COPY = OPS["identity"]
 SPREAD = Op("spread", "x", "a small register as a row", scope=Scope.TENSOR)
 
 
 def _branches(bank: Bank) -> tuple[Op, ...]:
-    elementwise = [op for op in PRIMITIVES if op.scope is Scope.ELEMENT]
-    own = [op for op in PRIMITIVES if op.result is not None and bank_of(op.result) is bank]
+    elementwise = [op for op in _OLD if op.scope is Scope.ELEMENT]
+    own = [op for op in _OLD if op.result is not None and bank_of(op.result) is bank]
     shared = [OPS["add"]] if bank is Bank.FACTOR else elementwise
     return (COPY, *[SPREAD] * (bank is Bank.ROW), *shared, *own)
 

@@ -104,6 +104,8 @@ class Interpreter:
         if op is SPREAD:
             return self._pack(bank, list(operand(Bank.SMALL, 0)))
         assert op.kernel
+        if op.scope is Scope.ROLE:
+            return _join([float(len(each) > 1) for each in self._tensors])
         if op.scope is Scope.ELEMENT:
             return jnp.asarray(op.kernel(jnp, *(operand(bank, n) for n in range(op.arity))))
         shapes = op.operand_shapes
