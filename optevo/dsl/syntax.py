@@ -7,12 +7,15 @@ from typing import NoReturn
 
 from optevo.dsl.custom import CustomOp
 from optevo.dsl.ops import SPELLINGS
-from optevo.dsl.program import FLOAT32_MAX, LR, STEP, Operand, Statement, temporaries
+from optevo.dsl.program import FLOAT32_MAX, LR, PROGRESS, STEP, Operand, Statement, temporaries
 from optevo.errors import InputError, unknown
 
 MAX_STATEMENTS = 2_000
 MAX_NESTING = 100
 MAX_NAME = 100
+
+GIVEN = (LR, STEP, PROGRESS)
+"""The parameters that training fills in."""
 
 _NAMED = (ast.Name, ast.arg)
 _OPERATORS = {
@@ -21,6 +24,14 @@ _OPERATORS = {
     ast.Mult: "multiply",
     ast.Div: "divide",
     ast.Pow: "power",
+    ast.Mod: "remainder",
+    ast.MatMult: "matmul",
+    ast.Lt: "less",
+    ast.Gt: "greater",
+    ast.LtE: "less_equal",
+    ast.GtE: "greater_equal",
+    ast.Eq: "equal",
+    ast.NotEq: "not_equal",
 }
 
 
@@ -111,7 +122,7 @@ class Flattener:
 
     def _read(self, node: ast.Name) -> str:
         if node.id not in self.defined:
-            if node.id in (LR, STEP):
+            if node.id in GIVEN:
                 self.fail(node, f"add {node.id!r} to the function's parameters to use it")
             self.fail(node, unknown("variable", node.id, self.defined))
         return node.id
@@ -120,8 +131,14 @@ class Flattener:
         match node:
             case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
                 return _OPERATORS[type(operator)], [left, right]
+            case ast.Compare(left, [test], [right]) if type(test) in _OPERATORS:
+                return _OPERATORS[type(test)], [left, right]
+            case ast.IfExp(condition, then, otherwise):
+                return "where", [condition, then, otherwise]
+            case ast.Attribute(factor, "T"):
+                return "transpose", [factor]
             case ast.BinOp():
-                self.fail(node, "the only operators are + - * / and ** (a power)")
+                self.fail(node, "the only operators are + - * / % @, comparisons and ** (a power)")
             case ast.UnaryOp(ast.USub(), operand):
                 return "negative", [operand]
             case ast.Call(ast.Attribute(_, name)):

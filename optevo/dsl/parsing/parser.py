@@ -9,7 +9,7 @@ from optevo.dsl.analysis.typecheck import ShapeError, slot_shapes
 from optevo.dsl.custom import CustomOp
 from optevo.dsl.ops import SPELLINGS
 from optevo.dsl.program import LR, STEP, Program
-from optevo.dsl.syntax import Flattener
+from optevo.dsl.syntax import GIVEN, Flattener
 from optevo.errors import MAX_CHARACTERS, InputError
 
 MAX_SLOTS = 64
@@ -62,6 +62,11 @@ def parse(text: str, name: str = "program") -> Program:
     return program
 
 
+def restore(text: str, name: str = "program") -> Program:
+    """Read text that optevo stored."""
+    return parse(text, name)
+
+
 def parse_ops(text: str, name: str) -> dict[str, CustomOp]:
     """Read ops of a user's own, each of which may call those before it."""
     return _custom_ops(_functions(text, name, "no op here; expected 'def my_op(x):'"), name)
@@ -74,7 +79,7 @@ def _custom_ops(functions: Sequence[ast.FunctionDef], origin: str) -> dict[str, 
         body = Flattener(origin, parameters, function, ops)
         *assignments, last = function.body
         names = (getattr(node, "arg", getattr(node, "id", "")) for node in ast.walk(function))
-        if {LR, STEP}.intersection(names):
+        if {*GIVEN}.intersection(names):
             cause = "only a file's last function is a program, and an op has no 'lr' or 'step'"
             body.fail(function, cause)
         if name in SPELLINGS or name in ops:
@@ -153,7 +158,7 @@ def _signature(
         body.fail(function, "*args and **kwargs are not allowed")
     if len(body.defined) < len(positional) + len(keywords):
         body.fail(function, "two parameters have the same name")
-    if len(positional) < 2 or {LR, STEP} & {*positional[:2]}:
+    if len(positional) < 2 or {*GIVEN} & {*positional[:2]}:
         body.fail(function, "the first two parameters must be the weights and the gradient")
     written = [
         *zip(reversed(positional), reversed(args.defaults), strict=False),
@@ -161,7 +166,7 @@ def _signature(
     ]
     defaults = {}
     for name, node in written:
-        if name in (LR, STEP) and node is None:
+        if name in GIVEN and node is None:
             continue
         if node is None or (value := body.number(node)) is None:
             body.fail(node or function, f"{name!r} needs a plain number as its default")
@@ -172,7 +177,7 @@ def _signature(
             defaults[name] = value
         elif value != 0:
             body.fail(node, f"a slot starts at zero; to make {name!r} a constant, put it after '*'")
-    slots = tuple(name for name in positional[2:] if name not in (LR, STEP))
+    slots = tuple(name for name in positional[2:] if name not in GIVEN)
     if len(slots) > MAX_SLOTS:
         body.fail(function, f"more than the limit of {MAX_SLOTS} state slots")
     return positional[0], positional[1], slots, defaults
