@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from optevo.api.models import eval_params as eval_params
+    from optevo.api.models import tensors as tensors
     from optevo.api.programs import evaluate as evaluate
     from optevo.api.programs import export as export
     from optevo.api.programs import landscape as landscape
@@ -33,6 +35,7 @@ _HOMES = {
     "Run": "report.run",
     "Task": "proxy_tasks.task",
     "compare": "api.studies",
+    "eval_params": "api.models",
     "evaluate": "api.programs",
     "export": "api.programs",
     "fingerprint": "dsl.analysis.fingerprint",
@@ -47,6 +50,7 @@ _HOMES = {
     "show": "report.notebook",
     "simplify": "api.studies",
     "sweep": "api.studies",
+    "tensors": "api.models",
 }
 __all__ = list(_HOMES)
 

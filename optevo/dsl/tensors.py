@@ -1,10 +1,12 @@
 """What a weight tensor is for, and which of its axes are a layer's inputs and outputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Literal
 
 Role = Literal["hidden", "embedding", "head", "vector"]
+ROLES: tuple[Role, ...] = ("hidden", "embedding", "head", "vector")
+Doubt = Literal["embedding", "head", "axes", "sides"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,9 @@ class Tensor:
         outputs: Those that run over its outputs, which are the columns.
         view: The shape whose axes those are, if the array must be reshaped first: (3, 8, 8) for
             three layers that are stored as one array of (24, 8).
+        doubts: What the evidence left open: whether it is an "embedding" or the "head", which
+            "axes" make one layer, or which of its two "sides" is the inputs.
+        name: Its path in the model, with dots between the parts.
     """
 
     shape: tuple[int, ...]
@@ -27,12 +32,15 @@ class Tensor:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     view: tuple[int, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    name: str = field(default="", compare=False)
 
     @staticmethod
-    def of_shape(shape: tuple[int, ...]) -> "Tensor":
+    def of_shape(shape: tuple[int, ...], name: str = "") -> "Tensor":
         """Where nothing else is known, the last axis is the outputs, as Flax lays it out."""
         axes = tuple(range(len(shape)))
-        return Tensor(tuple(shape), "hidden" if len(axes) > 1 else "vector", axes[:-1], axes[-1:])
+        role: Role = "hidden" if len(axes) > 1 else "vector"
+        return Tensor(tuple(shape), role, axes[:-1], axes[-1:], name=name)
 
     @property
     def size(self) -> int:

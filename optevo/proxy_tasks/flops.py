@@ -1,13 +1,12 @@
 """How much arithmetic a task's training takes. It is read off the traced gradient, on no device."""
 
-from functools import partial
 from math import prod
 from typing import Any
 
 import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from optevo.proxy_tasks.own import first_batch
+from optevo.proxy_tasks.arguments import abstract_arguments
 from optevo.proxy_tasks.task import Task, Tree
 
 _ARITHMETIC = {"add", "add_any", "sub", "mul", "div", "neg", "max", "min", "square", "integer_pow"}
@@ -33,11 +32,7 @@ def training_flops(task: Task) -> float:
         differentiate = jax.value_and_grad(task.loss_and_state, has_aux=True)
         return differentiate(parameters, state, batch, key, training=True)
 
-    key = jax.eval_shape(jax.random.key, 0)
-    parameters = jax.eval_shape(task.init, key)
-    state = jax.eval_shape(task.init_state, key) if task.init_state else None
-    batch = jax.eval_shape(partial(first_batch, task), task.train)
-    return float(task.steps * _flops(jax.make_jaxpr(gradient)(parameters, state, batch, key).jaxpr))
+    return float(task.steps * _flops(jax.make_jaxpr(gradient)(*abstract_arguments(task)).jaxpr))
 
 
 def _flops(jaxpr: Jaxpr) -> int:

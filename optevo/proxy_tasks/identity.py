@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from optevo.proxy_tasks.own import first_batch
+from optevo.proxy_tasks.arguments import first_batch
 from optevo.proxy_tasks.task import Task, Tree
 
 

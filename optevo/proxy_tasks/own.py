@@ -17,8 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from optevo.errors import InputError, path_of, unknown
+from optevo.proxy_tasks.arguments import first_batch, first_examples
 from optevo.proxy_tasks.schedules import schedule
 from optevo.proxy_tasks.task import Task, Tree
+from optevo.proxy_tasks.tensors import tensors_of
 
 _LIBRARIES = (
     *(Path(sysconfig.get_path(kind)) for kind in ("stdlib", "platstdlib", "purelib", "platlib")),
@@ -87,11 +89,14 @@ def check_task(task: Task) -> None:
     with _blaming(label, task.loss):
         _check_loss(task, parameters, state, batch, training=True)
     for split in splits.values():
-        part = jax.eval_shape(lambda data: _head(data, 512), split)
+        part = jax.eval_shape(lambda data: first_examples(data, 512), split)
         with _blaming(label, task.loss):
             _check_loss(task, parameters, state, part, training=False)
         with _blaming(label, task.metric):
             _scalar(jax.eval_shape(task.measure, parameters, state, part, key), "metric")
+    if task.tensors is not None:
+        with _blaming(label):
+            tensors_of(task)
 
 
 def _check_fields(task: Task, label: str) -> None:
@@ -107,16 +112,6 @@ def _check_fields(task: Task, label: str) -> None:
             raise InputError(f"{label}: {field} must be a function, not {type(value).__name__}")
     if not isinstance(task.larger, Sequence) or not all(isinstance(t, Task) for t in task.larger):
         raise InputError(f"{label}: larger must be a list of tasks")
-
-
-def first_batch(task: Task, train: Tree) -> Tree:
-    if task.make_batch:
-        return task.make_batch(train, jax.random.key(0), task.batch_size)
-    return _head(train, task.batch_size)
-
-
-def _head(data: Tree, count: int) -> Tree:
-    return jax.tree.map(lambda array: array[:count], data)
 
 
 def _examples(split: Tree, label: str) -> int:

@@ -1,7 +1,7 @@
 """A training problem: a model, its data and how long to train it."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -37,6 +37,7 @@ class Task:
         init_state: Makes the model state from a random key.
         make_batch: Takes `(train, key, batch_size)` and draws a batch in place of the default.
         larger: Larger versions of this task, smallest first, which are its funnel.
+        tensors: Corrects the roles and layouts that `optevo.tensors(task)` shows, by path.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Task:
     init_state: Callable[[Any], Tree] | None = None
     make_batch: Callable[[Tree, Any, int], Tree] | None = None
     larger: Sequence["Task"] = ()
+    tensors: Mapping[str, str | Mapping[str, Any]] | None = None
 
     backend: ClassVar[str] = "jax"
 

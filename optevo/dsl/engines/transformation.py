@@ -1,5 +1,6 @@
 """Any program as an optax gradient transformation."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +10,13 @@ import optax
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.analysis.typecheck import slot_shapes
 from optevo.dsl.engines import traced
-from optevo.dsl.program import LR, WEIGHT_DECAY, Program, finite_number
+from optevo.dsl.engines.optax_state import evaluation_weights, progress_after
+from optevo.dsl.layouts.needs import needs_of
+from optevo.dsl.layouts.trees import settled_in
+from optevo.dsl.program import LR, PROGRESS, WEIGHT_DECAY, Program, finite_number
 from optevo.dsl.rewrite import with_weight_decay
+from optevo.dsl.settings import check_total_steps, refuse_rate
+from optevo.dsl.tensors import Tensor
 from optevo.errors import InputError
 
 
@@ -29,6 +35,9 @@ def optimizer(
         constants |= constants.pop("constants")
     if LR in constants:
         raise InputError("pass the learning rate as learning_rate, not as lr")
+    if learning_rate is not None and not prune(program).reads(LR):
+        refuse_rate()
+    total_steps, overrides = _options(program, constants)
     if WEIGHT_DECAY in constants:
         program = with_weight_decay(program)
     # Arrays, such as the tracers of optax.inject_hyperparams, stay inputs of the compiled step.
@@ -38,6 +47,13 @@ def optimizer(
     if not callable(rate) and not isinstance(rate, jax.Array):
         rate = finite_number(rate, "learning_rate, if it is no optax schedule,")
 
+    if rule.reads(PROGRESS):
+        check_total_steps(total_steps)
+    needs, seen = needs_of(rule), dict[Any, Any]()
+
+    def tensors_in(tree: Any) -> Sequence[Tensor] | None:
+        return settled_in(tree, overrides, needs, seen) if any(needs.values()) else None
+
     def as_trees(structure: Any, slots: list[traced.Value]) -> dict[str, Any]:
         return {
             name: structure.unflatten(slot) if isinstance(slot, list) else slot
@@ -46,7 +62,7 @@ def optimizer(
 
     def init(params: optax.Params) -> ProgramState:
         leaves, structure = _flatten(params)
-        slots = traced.initial_slots(rule, leaves)
+        slots = traced.initial_slots(rule, leaves, tensors_in(params))
         return ProgramState(jnp.zeros((), jnp.int32), as_trees(structure, slots))
 
     def update(
@@ -63,13 +79,36 @@ def optimizer(
         count = optax.safe_increment(state.updates)
         lr = rate(state.updates) if callable(rate) else rate
         change, slots = traced.step(
-            rule, weights, gradient, slots, lr=lr, count=count, constants=arrays
+            rule,
+            weights,
+            gradient,
+            slots,
+            lr=lr,
+            count=count,
+            constants=arrays,
+            progress=progress_after(state.updates, total_steps) if rule.reads(PROGRESS) else 0.0,
+            tensors=tensors_in(updates),
         )
         negated = structure.unflatten([-leaf for leaf in change])
         return negated, ProgramState(count, as_trees(structure, slots))
 
     shapes = slot_shapes(rule)
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def eval_params(state: Any, params: optax.Params) -> optax.Params:
+    """See `optevo.eval_params`."""
+    return evaluation_weights(state, params, ProgramState)
+
+
+def _options(program: Program, keywords: dict[str, Any]) -> tuple[Any, Any]:
+    """Takes out `total_steps` and `tensors`, but leaves a number for a constant of that name."""
+    own = dict(program.constants)
+    total_steps = keywords.get("total_steps", own.get("total_steps"))
+    if "total_steps" not in own:
+        keywords.pop("total_steps", None)
+    is_constant = "tensors" in own and not isinstance(keywords.get("tensors"), Mapping | None)
+    return total_steps, None if is_constant else keywords.pop("tensors", None)
 
 
 def _flatten(tree: Any) -> tuple[list[jax.Array], Any]:
