@@ -10,10 +10,12 @@ from optevo.dsl.engines.bytecode import Capacity
 from optevo.dsl.engines.encoder import encode
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OP_SETS, OPS
+from optevo.dsl.tensors import Tensor
 from tests.support import reference
-from tests.support.engines import problem, run_interpreted, run_traced
+from tests.support.engines import TENSORS, problem, run_interpreted, run_traced
 from tests.support.programs import case, mutant, program_using, random_programs, rule
 
+LAYOUTS = tuple(map(Tensor.of_shape, TENSORS))
 # Sums of several, since the inverse root of a singular factor is mostly rounding.
 LEFT, RIGHT = (f"({f}(g) + {f}(w) + {f}(cos(g)))" for f in ("left_gram", "right_gram"))
 AWKWARD = {
@@ -70,9 +72,10 @@ def test_the_raw_discovery_runs_as_written():
 
 
 def test_random_programs_across_all_ops():
-    # No built-in has `solve`, and chance seldom gives it the factors that it needs.
-    solving = [mutant(program_using("solve"), Random(seed)) for seed in range(4)]
-    programs = [each.with_constants(lr=0.1) for each in random_programs(150, seed=0) + solving]
+    # No built-in has these, and chance seldom gives them the factors that they need.
+    rare = ("solve", "not_equal", *OP_SETS["algebra"])
+    seeded = [mutant(program_using(name), Random(seed)) for name in rare for seed in range(3)]
+    programs = [each.with_constants(lr=0.1) for each in random_programs(130, seed=0) + seeded]
     decided = [assert_paths_agree(each, *problem(n)) for n, each in enumerate(programs)]
     assert np.mean(decided) > 0.7
     assert {line.op for each in programs for line in prune(each).statements} == set(OPS)
@@ -83,7 +86,7 @@ def test_a_program_past_the_default_capacity():
     terms = [" + ".join(f"sin(g * {n + k / 10}) / 9" for k in range(10)) for n in range(30)]
     lines = [f"x{n} = {term}" for n, term in enumerate(terms)]
     program = rule("; ".join([*lines, " + ".join(f"x{n} * x{29 - n}" for n in range(30))]))
-    capacity, default = encode(program)[1], Capacity()
+    capacity, default = encode(program, LAYOUTS)[1], Capacity()
     assert capacity.instructions > default.instructions
     assert capacity.small > default.small
     assert capacity.rows > default.rows
@@ -94,5 +97,5 @@ def test_a_program_past_the_default_capacity():
 
 def test_programs_without_factors_share_the_default_capacity():
     programs = random_programs(200, seed=1, ops=OP_SETS["paper"])
-    programs += [built_in("muon"), built_in("adafactor")]
-    assert {encode(program)[1] for program in programs} == {Capacity()}
+    programs += [built_in("cub"), built_in("adafactor")]
+    assert {encode(program, LAYOUTS)[1] for program in programs} == {Capacity()}

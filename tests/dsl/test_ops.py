@@ -21,7 +21,11 @@ PAPER_OPS = """
 """
 KINDS = ("0.75", "cosine_sim({0}, 1)", "mean({0})", "row_mean({0})", "column_mean({0})", "{0}")
 EDGES = (0.0, 1.0, -1.0, 2.0, -2.5, 0.25, -0.5, np.nan)
-PLAIN_OPS = [name for name in OPS if name not in (*reference.GRAMS, "precondition", "solve")]
+PLAIN_OPS = [
+    name
+    for name in OPS
+    if name not in (*OP_SETS["algebra"], "left_gram", "right_gram", "precondition", "solve")
+]
 both_paths = pytest.mark.parametrize("run", [run_traced, run_interpreted])
 
 
@@ -49,7 +53,7 @@ def assert_matches(run, text, weights, gradient):
 def test_the_paper_set_has_exactly_its_45_ops():
     assert len(OP_SETS["paper"]) == 45
     assert sorted(OP_SETS["paper"]) == sorted(PAPER_OPS.split())
-    assert sorted(OPS) == sorted(OP_SETS["paper"] + OP_SETS["matrix"])
+    assert sorted(OPS) == sorted(sum(OP_SETS.values(), ()))
 
 
 @both_paths

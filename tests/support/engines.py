@@ -9,6 +9,7 @@ import numpy as np
 from optevo.dsl.engines import traced
 from optevo.dsl.engines.encoder import encode
 from optevo.dsl.engines.interpreter import Interpreter
+from optevo.dsl.tensors import Tensor
 from optevo.training.backend import backend_of
 from optevo.training.contestant import ProgramContestant
 from optevo.training.trial import Trial
@@ -35,31 +36,43 @@ def train_on(task, program, seed=0, *, steps=None, traced=None, **more):
     return backend_of(task).train(trial, traced)
 
 
-def run_traced(program, weights, gradients):
+def described(weights, layouts=None):
+    return tuple(layouts or (Tensor.of_shape(leaf.shape) for leaf in weights))
+
+
+def run_traced(program, weights, gradients, layouts=None, step=traced.step):
     """Not under `jit`, so that all programs share the compiled code of each op."""
-    weights = list(map(jnp.asarray, weights))
-    slots, history = traced.initial_slots(program, weights), []
+    weights, layouts = list(map(jnp.asarray, weights)), described(weights, layouts)
+    slots, history = traced.initial_slots(program, weights, layouts), []
     for count, gradient in enumerate(gradients, 1):
         leaves = list(map(jnp.asarray, gradient))
-        update, slots = traced.step(
-            program, weights, leaves, slots, lr=program.lr, count=count, constants={}
+        scalars = {"lr": program.lr, "count": count, "progress": (count - 1) / len(gradients)}
+        update, slots = step(
+            program, weights, leaves, slots, constants={}, tensors=layouts, **scalars
         )
         weights = [w - u for w, u in zip(weights, update, strict=True)]
         history.append(flat(map(np.asarray, weights)))
     return np.array(history)
 
 
-def run_interpreted(program, weights, gradients):
-    code, capacity = encode(program)
-    start, step = _compiled(tuple(leaf.shape for leaf in weights))
-    banks, history = start(code, capacity, weights), []
+def run_jitted(program, weights, gradients, layouts=None):
+    """The traced path with its conditions unknown, as they are in training."""
+    step = quick_jit(traced.step, static_argnums=0, static_argnames="tensors")
+    return run_traced(program, weights, gradients, layouts, step)
+
+
+def run_interpreted(program, weights, gradients, layouts=None):
+    code, capacity = encode(program, described(weights, layouts))
+    start, step = _compiled(described(weights, layouts), capacity)
+    banks, history = start(code, weights), []
     for count, gradient in enumerate(gradients, 1):
-        weights, banks = step(code, banks, gradient, np.float32(program.lr), np.float32(count))
+        scalars = np.float32([program.lr, count, (count - 1) / len(gradients)])
+        weights, banks = step(code, banks, gradient, *scalars)
         history.append(flat(map(np.asarray, weights)))
     return np.array(history)
 
 
 @cache
-def _compiled(shapes):
-    interpreter = Interpreter(shapes)
-    return jax.jit(interpreter.start, static_argnums=1), jax.jit(interpreter.step)
+def _compiled(layouts, capacity):
+    interpreter = Interpreter(layouts, capacity)
+    return jax.jit(interpreter.start), jax.jit(interpreter.step)

@@ -1,13 +1,20 @@
 """The language in plain NumPy and float64, written from its description and not from its op table.
 
 A value is a NumPy scalar, or a list with an array for each weight tensor. Those arrays have the
-tensor's full shape, or are square if they are Kronecker factors.
+tensor's full shape, or are square if the list is one of `Factors`.
 """
 
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+
+from optevo.dsl.analysis.typecheck import slot_shapes
+from optevo.dsl.shapes import Shape
+
+
+class Factors(list):
+    pass
 
 
 def _divide(x, y):
@@ -28,9 +35,20 @@ ELEMENTWISE = {name: getattr(np, name) for name in _FROM_NUMPY.split()} | {
     "log1p": lambda x: np.where(x > -1, np.log1p(x), np.log(abs(1 + x))),
     "divide": _divide,
     "interpolate": lambda x, y, a: (1 - a) * x + a * y,
+    "remainder": lambda x, y: np.where(y == 0, 0.0, x - y * np.floor(x / y)),
+    "where": lambda c, x, y: np.where(c == 0, y, x),
     "get_pi": lambda: np.pi,
     "get_e": lambda: np.e,
     "get_eps": lambda: 1e-8,
+}
+COMPARISONS = ("less", "greater", "less_equal", "greater_equal", "equal", "not_equal")
+ELEMENTWISE |= {
+    name: lambda x, y, name=name: np.float64(getattr(np, name)(x, y)) for name in COMPARISONS
+}
+ROLES = {
+    "is_matrix": ("hidden", "embedding", "head"),
+    "is_embedding": ("embedding",),
+    "is_head": ("head",),
 }
 
 
@@ -56,6 +74,42 @@ def _orthogonalize(x):
     for _ in range(5):
         s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
     return ((u * s) @ vt).reshape(x.shape)
+
+
+def _newton_schulz(x, a, b, c):
+    if not np.isfinite(x).all():
+        return x * np.nan
+    u, s, vt = np.linalg.svd(_matrix(x), full_matrices=False)
+    return ((u * (a * s + b * s**3 + c * s**5)) @ vt).reshape(x.shape)
+
+
+def _largest_eigenvalue(factor):
+    if not np.isfinite(factor).all():
+        return np.nan
+    s = np.linalg.svd(factor, compute_uv=False)
+    return np.sqrt(_divide(np.sum(s**8), np.sum(s**6)))
+
+
+def _eigenbasis(factor, basis):
+    """By Gram-Schmidt, which gives the signs that the language asks for."""
+    identity = np.eye(len(factor))
+    shifted = _divide(factor, abs(np.diag(factor)).sum()) + 1e-4 * identity
+    result = shifted @ (basis if basis.any() else identity)
+    for n, column in enumerate(result.T):
+        for _ in range(2):
+            column -= result[:, :n] @ (result[:, :n].T @ column)
+        column /= np.linalg.norm(column)
+    return result
+
+
+def _product(x, y, weights):
+    if isinstance(x, Factors) and isinstance(y, Factors):
+        return Factors(map(np.matmul, x, y))
+    if isinstance(x, Factors):
+        pairs = zip(x, _full(y, weights), strict=True)
+        return [(f @ _matrix(each)).reshape(each.shape) if f.size else each for f, each in pairs]
+    pairs = zip(_full(x, weights), y, strict=True)
+    return [(_matrix(each) @ f).reshape(each.shape) if f.size else each for each, f in pairs]
 
 
 def _inverse_root(factor, side):
@@ -85,19 +139,24 @@ PER_TENSOR = {
     "norm": lambda x: np.sqrt(np.sum(x * x)),
     "mean": np.mean,
     "rms": lambda x: np.sqrt(np.mean(x * x)),
-    "is_matrix": lambda x: x.ndim >= 2,
     "rows": lambda x: _matrix(x).shape[0],
     "columns": lambda x: _matrix(x).shape[1],
     "row_mean": lambda x: _mean_along(x, 1),
     "column_mean": lambda x: _mean_along(x, 0),
     "orthogonalize": _orthogonalize,
+    "newton_schulz": _newton_schulz,
     "precondition": partial(_between, _inverse_root),
     "solve": partial(_between, _damped_inverse),
 }
 GRAMS = {
     "left_gram": lambda x: _matrix(x) @ _matrix(x).T if _has_factor(x, 0) else np.zeros((0, 0)),
     "right_gram": lambda x: _matrix(x).T @ _matrix(x) if _has_factor(x, 1) else np.zeros((0, 0)),
+    "left_identity": lambda x: np.eye(_matrix(x).shape[0] * _has_factor(x, 0)),
+    "right_identity": lambda x: np.eye(_matrix(x).shape[1] * _has_factor(x, 1)),
 }
+OF_FACTORS = {"trace": np.trace, "largest_eigenvalue": _largest_eigenvalue}
+BETWEEN_FACTORS = {"transpose": np.transpose, "eigenbasis": _eigenbasis}
+_COUNTING = ("identity", "add", "subtract", "remainder", "maximum", "minimum")
 WHOLE_TREE = {
     "global_norm": np.linalg.norm,
     "dot": np.dot,
@@ -117,7 +176,22 @@ def _full(value, weights):
     return [x + np.zeros(w.shape) for x, w in zip(_each(value, weights), weights, strict=True)]
 
 
-def _apply(op, operands, weights):
+def _apply(op, operands, weights, roles=None):
+    if op in ROLES:
+        roles = roles or ["hidden" if leaf.ndim > 1 else "vector" for leaf in weights]
+        return _full([float(role in ROLES[op]) for role in roles], weights)
+    if op == "matmul":
+        return _product(*operands, weights)
+    if op in OF_FACTORS:
+        return _full(list(map(OF_FACTORS[op], *operands)), weights)
+    if op in BETWEEN_FACTORS:
+        return Factors(map(BETWEEN_FACTORS[op], *operands))
+    if op in ELEMENTWISE and any(isinstance(operand, Factors) for operand in operands):
+        columns = [
+            x if isinstance(x, Factors) else [np.ravel(each)[0] for each in _each(x, weights)]
+            for x in operands
+        ]
+        return Factors(map(ELEMENTWISE[op], *columns))
     if op in ELEMENTWISE:
         if not any(isinstance(operand, list) for operand in operands):
             return np.float64(ELEMENTWISE[op](*operands))
@@ -129,25 +203,37 @@ def _apply(op, operands, weights):
         shrink = np.minimum(1.0, _divide(operands[1], np.linalg.norm(flat(x))))
         return _apply("multiply", [operands[0], shrink], weights)
     if op in GRAMS:
-        return list(map(GRAMS[op], x))
+        return Factors(map(GRAMS[op], x))
     factors = [_each(operand, weights) for operand in operands[1:]]
     return _full(list(map(PER_TENSOR[op], x, *factors)), weights)
 
 
-def trajectory(program, weights, gradients, disturb=lambda value: value):
+def _zeros(shape, weights):
+    if not shape.is_factor:
+        return np.float64(0)
+    gram = GRAMS["left_gram" if shape is Shape.LEFT else "right_gram"]
+    return Factors(gram(np.zeros(leaf.shape)) for leaf in weights)
+
+
+def trajectory(program, weights, gradients, disturb=lambda value: value, roles=None):
     """The flat weights after each step. `disturb` may look at or change each computed value."""
     weights = [np.float64(leaf) for leaf in weights]
-    slots, history = [np.float64(0)] * len(program.slots), []
+    slots, history = [_zeros(shape, weights) for shape in slot_shapes(program)], []
     with np.errstate(all="ignore"):
         for count, gradient in enumerate(gradients, 1):
             numbers = {"lr": program.lr, "step": count, **dict(program.constants)}
+            numbers["progress"] = (count - 1) / len(gradients)
             values = {name: np.float64(number) for name, number in numbers.items()}
             values[program.weights] = weights
             values[program.gradient] = [np.float64(leaf) for leaf in gradient]
             values.update(zip(program.slots, slots, strict=True))
             for target, op, operands in program.statements:
                 given = [values[x] if isinstance(x, str) else np.float64(x) for x in operands]
-                values[target] = disturb(_apply(op, given, weights))
+                value = _apply(op, given, weights, roles)
+                numbers = flat(_each(value, weights))
+                whole = np.all((numbers % 1 == 0) & (abs(numbers) < 2**24))
+                exact = op in (*ROLES, *COMPARISONS, "where") or (whole and op in _COUNTING)
+                values[target] = value if exact else disturb(value)
             update, *slots = (values[name] for name in program.returns)
             weights = disturb(_apply("subtract", [weights, update], weights))
             history.append(flat(weights))
@@ -173,7 +259,7 @@ class Expected(NamedTuple):
         return bool(np.all(close | same | np.isinf(self.tolerance)))
 
 
-def expected(program, weights, gradients) -> Expected:
+def expected(program, weights, gradients, roles=None) -> Expected:
     """The reference's result, with a tolerance found by shaking every value as rounding would."""
     rng = np.random.default_rng(0)
     in_range = True
@@ -187,13 +273,13 @@ def expected(program, weights, gradients) -> Expected:
 
     def shake(value):
         if isinstance(value, list):
-            return [shake(leaf) for leaf in value]
+            return type(value)(map(shake, value))
         return value * (1 + 1e-6 * rng.standard_normal(np.shape(value)))
 
-    exact = trajectory(program, weights, gradients, watch)
+    exact = trajectory(program, weights, gradients, watch, roles)
     tolerance = 1e-5 * abs(np.nan_to_num(exact)) + 1e-6
     for _ in range(3):
-        shaken = trajectory(program, weights, gradients, shake)
+        shaken = trajectory(program, weights, gradients, shake, roles)
         same = (shaken == exact) | (np.isnan(shaken) & np.isnan(exact))
         with np.errstate(all="ignore"):
             gap = np.where(same, 0.0, np.nan_to_num(abs(shaken - exact), nan=np.inf, posinf=np.inf))

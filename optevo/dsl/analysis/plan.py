@@ -163,6 +163,15 @@ def written_name(variable: str) -> str:
     return variable.partition("#")[0]
 
 
+def layout_number(op: Op, tensor: Tensor | Role) -> float:
+    """What an op such as `rows` or `is_head` gives."""
+    assert op.kernel
+    if isinstance(tensor, str):
+        return float(op.kernel(np, tensor))
+    given = tensor.role if op.scope is Scope.ROLE else np.broadcast_to(0.0, tensor.layer)
+    return float(op.kernel(np, given))
+
+
 @cache
 def is_global(op: str) -> bool:
     """Whether an op sums over all weights, and so needs its operands on every tensor."""
@@ -230,11 +239,9 @@ def _settled(statements: Iterable[Statement], tensor: Tensor | Role) -> dict[Ope
     known: dict[Operand, float] = {}
     for target, name, operands in statements:
         op = OPS[name]
-        if op.kernel and op.scope is Scope.ROLE:
-            known[target] = op.kernel(np, tensor if isinstance(tensor, str) else tensor.role)
-        elif op.kernel and Fact.LAYOUT in op.facts:
-            if op.result is Shape.TENSOR and isinstance(tensor, Tensor):
-                known[target] = op.kernel(np, np.broadcast_to(0.0, tensor.layer))
+        if Fact.LAYOUT in op.facts:
+            if op.scope is Scope.ROLE or (op.result is Shape.TENSOR and isinstance(tensor, Tensor)):
+                known[target] = layout_number(op, tensor)
         elif all(each in known or not isinstance(each, str) for each in operands):
             numbers = [known[x] if isinstance(x, str) else single(x) for x in operands]
             if (value := call(op, numbers, lambda *_: None)) is not None:

@@ -1,30 +1,28 @@
 """Fits a program's instructions into few registers, and packs them into arrays."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import groupby
+from math import prod
 
 import numpy as np
 
-from optevo.dsl.analysis.prune import prune
-from optevo.dsl.engines.assembler import Assembly, Instruction, Small, Value, View, assemble
-from optevo.dsl.engines.bytecode import (
-    BRANCHES,
-    COPY,
-    END,
-    INSTRUCTION_WIDTH,
-    Bank,
-    Bytecode,
-    Capacity,
-)
+from optevo.dsl.engines import bytecode
+from optevo.dsl.engines.assembler import assemble
+from optevo.dsl.engines.assembly import Assembly, Instruction, Small, Value, View
+from optevo.dsl.engines.bytecode import BANKS, COPY, SELECT, Bytecode, Capacity, Form, Unit
 from optevo.dsl.program import Program
-
-_BRANCH_NUMBERS = {bank: {op: n for n, op in enumerate(ops)} for bank, ops in BRANCHES.items()}
+from optevo.dsl.tensors import Tensor
 
 
 @lru_cache(maxsize=8)
-def encode(program: Program) -> tuple[Bytecode, Capacity]:
-    """The bytecode, and the capacity it needs: the default one, for all but huge programs."""
-    assembly = assemble(prune(program))
-    places, instructions = _allocate(assembly)
+def encode(program: Program, tensors: tuple[Tensor, ...]) -> tuple[Bytecode, Capacity]:
+    """The bytecode, and the capacity it needs: one of four, for all but huge programs."""
+    assembly = assemble(program, tensors)
+    places, moves = _allocate(assembly)
+    instructions = sorted(assembly.instructions, key=lambda each: (each.segment, each.unit)) + moves
+    factors = any(each.bank in (Unit.LEFT, Unit.RIGHT) for each in instructions)
+    extended = _is_extended(assembly)
+    branches = _branch_numbers(factors=factors, extended=extended)
     numbers: dict[float, int] = {}
 
     def small(value: Small | float) -> int:
@@ -37,64 +35,110 @@ def encode(program: Program) -> tuple[Bytecode, Capacity]:
             return [places[value.register], small(value.scale), small(value.offset)]
         return [small(value), 0, 0]
 
-    lines = []
-    for each in sorted(instructions, key=lambda each: (each.segment, each.bank)):
-        target = each.target if each.bank is Bank.SMALL else places[each.target]
-        line = [each.bank, _BRANCH_NUMBERS[each.bank][each.op], target]
-        line += [number for operand in each.operands for number in fields(operand)]
-        lines.append(line + [0] * (INSTRUCTION_WIDTH - len(line)))
+    def line(head: list[int], mask: Small | float) -> list[int]:
+        return [*head, *[0] * (bytecode.MASK - len(head)), small(mask)]
 
-    def registers(bank: Bank) -> int:
-        return max((line[2] + 1 for line in lines if line[0] == bank), default=0)
+    def condition_of(each: Instruction) -> Value:
+        """A choice that overwrites its second side has nothing to do unless the first is taken."""
+        if (kept := _kept(each)) is not None and places[kept] == places[each.target]:
+            return each.operands[0]
+        return assembly.conditions[each.segment]
+
+    lines: list[list[int]] = []
+    for condition, group in groupby(instructions, condition_of):
+        run = list(group)
+        if isinstance(condition, Small):
+            lines.append(line([Unit.JUMP, 0, len(lines) + 1 + len(run)], condition))
+        for each in run:
+            target = each.target if each.unit is Unit.SMALL else places[each.target]
+            operands = [number for operand in each.operands for number in fields(operand)]
+            head = [each.unit, branches[each.unit, each.form], target, *operands]
+            lines.append(line(head, each.mask))
+
+    def registers(*banks: Unit) -> int:
+        return max((places[x.target] + 1 for x in instructions if x.bank in banks), default=0)
 
     smalls = assembly.small_registers + len(numbers)
-    needed = Capacity(len(lines) + 1, smalls, registers(Bank.FACTOR), registers(Bank.ROW))
-    capacity = Capacity(*map(_rounded_up, Capacity(), needed))
-    bytecode = Bytecode(
-        np.full((capacity.instructions, INSTRUCTION_WIDTH), END, np.int32),
-        np.zeros(capacity.small, np.float32),
-    )
-    bytecode.instructions[: len(lines)] = lines
-    bytecode.small[list(numbers.values())] = list(numbers)
-    return bytecode, capacity
+    needed = len(lines) + 1, smalls, registers(Unit.LEFT, Unit.RIGHT), registers(Unit.ROW)
+    capacity = Capacity._make([*map(_rounded_up, Capacity(), needed), extended])
+    packed = np.full((capacity.instructions, bytecode.INSTRUCTION_WIDTH), Unit.END, np.int32)
+    packed[: len(lines)] = lines
+    start = np.zeros((capacity.small, len(tensors)), np.float32)
+    start[list(numbers.values())] = np.array(list(numbers))[:, None]
+    for preset, register in assembly.presets.items():
+        start[register.register] = preset
+    order = bytecode.order_of(tensors, extended=extended)
+    layers = np.repeat(order, [prod(tensors[n].stack) for n in order])
+    return Bytecode(packed, start[:, layers], np.int32(places[assembly.scored])), capacity
+
+
+def _is_extended(assembly: Assembly) -> bool:
+    basic = _branch_numbers(factors=True, extended=False)
+    lazy = any(each.mask != 1 for each in assembly.instructions) or {*assembly.conditions} != {1}
+    new = any((each.unit, each.form) not in basic for each in assembly.instructions)
+    return lazy or new or assembly.scored != bytecode.WEIGHTS_ROW
+
+
+@cache
+def _branch_numbers(*, factors: bool, extended: bool) -> dict[tuple[Unit, Form], int]:
+    return {
+        (unit, form): number
+        for unit in (*BANKS, *[Unit.PART] * extended)
+        for number, form in enumerate(bytecode.forms(unit, factors=factors, extended=extended))
+    }
 
 
 def _allocate(assembly: Assembly) -> tuple[dict[int, int], list[Instruction]]:
-    """Where each row and factor lives, and the instructions with the closing moves added."""
-    instructions = list(assembly.instructions)
-    last_read = {}
-    for position, instruction in enumerate(instructions):
-        for operand in instruction.operands:
-            if isinstance(operand, View):
-                last_read[operand.register] = position
+    """Where each row and factor lives, and the moves that close a step."""
+    end = len(assembly.instructions)
+    last_read = {
+        operand.register: position
+        for position, each in enumerate(assembly.instructions)
+        for operand in each.operands
+        if isinstance(operand, View)
+    }
     homes = {value.register: home for home, value in assembly.carried.items()}
     places: dict[int, int] = {}
-    held: dict[Bank, list[int]] = {Bank.FACTOR: [], Bank.ROW: []}
+    held: dict[Unit, list[int]] = {bank: [] for bank in BANKS}
     """For each place in a bank, the position until which it is in use."""
     for view in assembly.inputs:
         places[view.register] = len(held[view.bank])
-        held[view.bank].append(len(instructions))
+        held[view.bank].append(end)
+    busy = {
+        (view.bank, places[view.register]): last_read.get(view.register, 0)
+        for view in assembly.inputs
+    }
+    """For the place of each input, until when it cannot take the input's next value."""
 
+    moves = []
     for position, each in enumerate(assembly.instructions):
-        if each.bank is Bank.SMALL:
+        if each.bank is Unit.SMALL:
             continue
-        home = homes.get(each.target)
-        if home and last_read.get(home.register, 0) <= position:
+        home, bank, kept = homes.get(each.target), held[each.bank], _kept(each)
+        if home and busy[each.bank, places[home.register]] <= position:
             places[each.target] = places[home.register]
             continue
-        bank = held[each.bank]
         place = next((n for n, until in enumerate(bank) if until <= position), len(bank))
-        until = len(assembly.instructions) if home else last_read.get(each.target, position)
+        until = end if home else last_read.get(each.target, position)
+        if kept is not None and last_read[kept] == position and not home and kept not in homes:
+            place = places[kept]
+            busy[each.bank, place] = until
+            until = max(until, bank[place])
         bank[place : place + 1] = [until]
         places[each.target] = place
         if home:
-            # A factor's move needs a segment of its own, as the last rows may still read it.
-            assembly.segment += each.bank is Bank.FACTOR
-            moved = (View(each.bank, each.target),)
-            instructions.append(
-                Instruction(each.bank, COPY, home.register, moved, assembly.segment)
+            moved = View(each.bank, each.target)
+            moves.append(
+                Instruction(each.bank, Form(COPY, (moved.shape,)), home.register, (moved,), 0)
             )
-    return places, instructions
+    return places, moves
+
+
+def _kept(instruction: Instruction) -> int | None:
+    """The register that a choice passes on unchanged where its condition is 0."""
+    last = instruction.operands[-1]
+    chooses = instruction.form.op is SELECT
+    return last.register if chooses and isinstance(last, View) and last.is_plain else None
 
 
 def _rounded_up(size: int, needed: int) -> int:

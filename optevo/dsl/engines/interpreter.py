@@ -12,130 +12,189 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from optevo.dsl.analysis.typecheck import result_shape
 from optevo.dsl.engines import bytecode
-from optevo.dsl.engines.bytecode import BRANCHES, COPY, SPREAD, Bank, Bytecode, Capacity
-from optevo.dsl.ops import Op, Scope
+from optevo.dsl.engines.bytecode import BANKS, COPY, MASK, Bytecode, Capacity, Form, Unit, bank_of
+from optevo.dsl.engines.layers import aligned, canonical, per_layer
+from optevo.dsl.ops import Scope
 from optevo.dsl.shapes import Shape
+from optevo.dsl.tensors import Tensor
+
+_PARTS = 8
+"""A masked element-wise instruction works on a row in this many pieces, and skips the others."""
 
 
 class Banks(NamedTuple):
-    """The registers, in the order of `Bank`. They hold the weights and the program's state."""
+    """The registers, in the order of `Unit`. They hold the weights and the program's state."""
 
     small: jax.Array
-    factors: jax.Array
+    left: jax.Array
+    right: jax.Array
     rows: jax.Array
 
-    def holding(self, bank: Bank, registers: jax.Array) -> "Banks":
+    def holding(self, bank: Unit, registers: jax.Array) -> "Banks":
         return self._replace(**{self._fields[bank]: registers})
 
 
 class Interpreter:
-    """For weights that are tensors of the given shapes."""
+    """For one model's tensors, which lie in its registers in their canonical form."""
 
-    def __init__(self, tensors: Sequence[tuple[int, ...]]) -> None:
-        self._tensors = tuple(tensors)
-        sides = (Shape.LEFT, Shape.RIGHT)
-        self._factor_size = max(1, *(sum(prod(side.of(t)) for t in tensors) for side in sides))
+    def __init__(self, tensors: Sequence[Tensor], capacity: Capacity) -> None:
+        self._stored, self._capacity = tuple(tensors), capacity
+        self._order = bytecode.order_of(tensors, extended=capacity.extended)
+        self._tensors = [canonical(tensors[n]) for n in self._order]
+        self._ends = {
+            bank: [0, *accumulate(prod(shape.stored(each)) for each in self._tensors)]
+            for bank, shape in BANKS.items()
+        }
+        self._widths = {bank: max(1, ends[-1]) for bank, ends in self._ends.items()}
+        self._widths[Unit.ROW] += -self._widths[Unit.ROW] % _PARTS * capacity.extended
 
-    def start(self, code: Bytecode, capacity: Capacity, weights: Sequence[jax.Array]) -> Banks:
-        row = _join(weights)
-        return Banks(
-            jnp.tile(jnp.asarray(code.small)[:, None], (1, len(self._tensors))),
-            jnp.zeros((capacity.factors, self._factor_size), jnp.float32),
-            jnp.zeros((capacity.rows, row.size), jnp.float32).at[bytecode.WEIGHTS_ROW].set(row),
+    def start(self, code: Bytecode, weights: Sequence[jax.Array]) -> Banks:
+        counts = self._capacity.factors, self._capacity.factors, self._capacity.rows
+        left, right, rows = (
+            jnp.zeros((count, self._widths[bank]), jnp.float32)
+            for count, bank in zip(counts, (Unit.LEFT, Unit.RIGHT, Unit.ROW), strict=True)
         )
+        row = self._pack(Unit.ROW, self._canonical(weights))
+        return Banks(jnp.asarray(code.small), left, right, rows.at[bytecode.WEIGHTS_ROW].set(row))
 
     def step(
-        self, code: Bytecode, banks: Banks, gradient: Sequence[jax.Array], lr: Any, count: Any
+        self, code: Bytecode, banks: Banks, gradient: Sequence[jax.Array], *scalars: Any
     ) -> tuple[list[jax.Array], Banks]:
-        """The next weights and banks.
+        """The next weights and banks. The `scalars` are the values of `lr`, `step` and `progress`.
 
         The caller must carry these weights to the next gradient. If it read them from the bank
         there, XLA would copy the whole bank to order that read before the gradient's write.
         """
-        inputs = jnp.stack([lr, count]).astype(jnp.float32)[:, None]
-        small = banks.small.at[bytecode.LR_REGISTER : bytecode.STEP_REGISTER + 1].set(inputs)
-        rows, offset = banks.rows, 0
-        for leaf in gradient:  # One by one, as a concatenation fused into the write is slow.
-            rows = lax.dynamic_update_slice(
-                rows, leaf.reshape(1, -1), (bytecode.GRADIENT_ROW, offset)
-            )
-            offset += leaf.size
+        inputs = jnp.stack(scalars).astype(jnp.float32)[:, None]
+        small, rows = banks.small.at[: bytecode.PROGRESS_REGISTER + 1].set(inputs), banks.rows
+        # One by one, as a concatenation fused into the write is slow.
+        for leaf, offset in zip(self._canonical(gradient), self._ends[Unit.ROW], strict=False):
+            at = bytecode.GRADIENT_ROW, offset
+            rows = lax.dynamic_update_slice(rows, leaf.reshape(1, -1), at)
         _, banks = lax.while_loop(
-            lambda now: _read(code.instructions, now[0])[0] != bytecode.END,
-            lambda now: self._segment(code.instructions, *now),
-            (jnp.int32(0), Banks(small, banks.factors, rows)),
+            lambda now: _read(code.instructions, now[0])[0] != Unit.END,
+            lambda now: self._turn(code.instructions, *now),
+            (jnp.int32(0), banks._replace(small=small, rows=rows)),
         )
-        return self._split(banks.rows[bytecode.WEIGHTS_ROW], Shape.TREE), banks
+        return self._weights(banks.rows[bytecode.WEIGHTS_ROW]), banks
 
-    def _segment(self, lines: Any, position: jax.Array, banks: Banks) -> tuple[jax.Array, Banks]:
-        for bank in (bank for bank in Bank if len(banks[bank])):
-            position, registers = self._run(bank, lines, position, banks)
-            banks = banks.holding(bank, registers)
+    def scored(self, code: Bytecode, banks: Banks) -> list[jax.Array]:
+        """The evaluation weights, or the weights of a program that has none."""
+        return self._weights(_read(banks.rows, code.scored))
+
+    def _turn(self, lines: Any, position: jax.Array, banks: Banks) -> tuple[jax.Array, Banks]:
+        extended = self._capacity.extended
+        for unit in (*(bank for bank in BANKS if len(banks[bank])), *[Unit.PART] * extended):
+            position, registers = self._run(unit, lines, position, banks)
+            banks = banks.holding(min(unit, Unit.ROW), registers)
+        if extended:
+            line = _read(lines, position)
+            onward = jnp.where(jnp.any(_read(banks.small, line[MASK]) != 0), position + 1, line[2])
+            position = jnp.where(line[0] == Unit.JUMP, onward, position)
         return position, banks
 
-    def _run(self, bank: Bank, lines: Any, first: jax.Array, banks: Banks) -> tuple[Any, Any]:
-        """Run instructions for as long as they write to `bank`."""
-        ops = [op for op in BRANCHES[bank] if len(banks.factors) or not op.requires]
-        branches = [partial(self._branch, bank, op) for op in ops]
+    def _run(self, unit: Unit, lines: Any, first: jax.Array, banks: Banks) -> tuple[Any, Any]:
+        """Run instructions for as long as they are this unit's."""
+        bank, capacity = min(unit, Unit.ROW), self._capacity
+        forms = bytecode.forms(unit, factors=bool(capacity.factors), extended=capacity.extended)
+        size = self._widths[bank] // (_PARTS if unit is Unit.PART else 1)
+        branches = [partial(self._branch, bank, form, size) for form in forms]
+
+        def write(line: jax.Array, part: Any, registers: jax.Array) -> Any:
+            # A branch returns one register, since a write inside the switch would copy the bank.
+            at = [part * size] if unit is Unit.PART else []
+            value = lax.switch(line[1], branches, line, banks.holding(bank, registers), *at)
+            return lax.dynamic_update_slice(
+                registers, value[None], (line[2], part * size), allow_negative_indices=False
+            )
 
         def instruction(now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             position, registers = now
             line = _read(lines, position)
-            # A branch returns one register, since a write inside the switch would copy the bank.
-            value = lax.switch(line[1], branches, line, banks.holding(bank, registers))
-            return position + 1, _write(registers, value, line[2])
+            if unit is not Unit.PART:
+                return position + 1, write(line, jnp.int32(0), registers)
+            parts = self._parts(_read(banks.small, line[MASK]) != 0, size)
+            return position + 1, lax.fori_loop(*parts, partial(write, line), registers)
 
         start = first, banks[bank]
-        return lax.while_loop(lambda now: _read(lines, now[0])[0] == bank, instruction, start)
+        return lax.while_loop(lambda now: _read(lines, now[0])[0] == unit, instruction, start)
 
-    def _branch(self, bank: Bank, op: Op, line: jax.Array, banks: Banks) -> Any:
-        def operand(source: Bank, index: int) -> Any:
-            register, scale, offset = (line[3 + 3 * index + n] for n in range(3))
-            value = _read(banks[source], register)
-            if source is Bank.SMALL:
-                return value
-            return value * _read(banks.small, scale)[0] + _read(banks.small, offset)[0]
+    def _parts(self, mask: jax.Array, size: int) -> tuple[Any, Any]:
+        """The range of a row's parts that covers the layers in `mask`."""
+        sizes = [prod(each.layer) for each in self._tensors for _ in range(prod(each.stack))]
+        edges = np.cumsum([0, *sizes], dtype=np.int32)
+        first, last = edges[:-1] // size, -(-edges[1:] // size)
+        return jnp.min(jnp.where(mask, first, _PARTS)), jnp.max(jnp.where(mask, last, 0))
 
-        if op is COPY:
-            return operand(bank, 0)
-        if op is SPREAD:
-            return self._pack(bank, list(operand(Bank.SMALL, 0)))
-        assert op.kernel
-        if op.scope is Scope.ROLE:
-            return _join([float(len(each) > 1) for each in self._tensors])
-        if op.scope is Scope.ELEMENT:
-            return jnp.asarray(op.kernel(jnp, *(operand(bank, n) for n in range(op.arity))))
-        shapes = op.operand_shapes
-        values = [operand(bytecode.bank_of(shape), n) for n, shape in enumerate(shapes)]
+    def _branch(
+        self, bank: Unit, form: Form, size: int, line: jax.Array, banks: Banks, *at: Any
+    ) -> Any:
+        op, shapes = form
+        if bytecode.is_elementwise(form):
+            start = at[0] if at else 0
+            values = [_operand(line, banks, n, each, start, size) for n, each in enumerate(shapes)]
+            return values[0] if op is COPY else jnp.asarray(op.kernel(jnp, *values), jnp.float32)
         if op.scope is Scope.GLOBAL:
-            return jnp.full(len(self._tensors), op.kernel(jnp, *values))
-        leaves = zip(*map(self._split, values, shapes), strict=True)
-        return self._pack(bank, [op.kernel(jnp, *each) for each in leaves])
+            used = self._ends[Unit.ROW][-1]
+            values = [_operand(line, banks, n, each, 0, used) for n, each in enumerate(shapes)]
+            return jnp.full(size, op.kernel(jnp, *values))
+        parts = range(len(self._tensors))
+        return self._pack(bank, [self._on_tensor(bank, form, line, banks, n) for n in parts])
 
-    def _split(self, register: jax.Array, shape: Shape) -> list[jax.Array]:
-        shapes = [shape.of(tensor) for tensor in self._tensors]
-        ends = accumulate(map(prod, shapes))
+    def _on_tensor(self, bank: Unit, form: Form, line: jax.Array, banks: Banks, index: int) -> Any:
+        (op, shapes), tensor, widest = form, self._tensors[index], BANKS[bank]
+
+        def operand(n: int, shape: Shape) -> Any:
+            if not shape:
+                return _operand(line, banks, n, shape, 0, 1)[0]
+            start, end = self._ends[bank_of(shape)][index : index + 2]
+            return _operand(line, banks, n, shape, start, end - start).reshape(shape.stored(tensor))
+
+        def computed() -> Any:
+            result = per_layer(op, tensor, list(map(operand, range(4), shapes)), shapes)
+            result = aligned(result, result_shape(op, shapes), widest, tensor)
+            return jnp.broadcast_to(result, widest.stored(tensor))
+
+        def skipped() -> Any:
+            return jnp.zeros(widest.stored(tensor), jnp.float32)
+
+        trivial = not tensor.is_matrix and max(widest, *shapes).is_factor  # A vector has none.
+        if not self._capacity.extended or trivial or op.cost <= 2:
+            return computed()
+        start, end = self._ends[Unit.SMALL][index : index + 2]
+        needed = jnp.any(_read(banks.small, line[MASK])[start:end] != 0)
+        return lax.cond(needed, computed, skipped)
+
+    def _canonical(self, leaves: Sequence[jax.Array]) -> list[jax.Array]:
+        return [self._stored[n].to_canonical(jnp, leaves[n]) for n in self._order]
+
+    def _weights(self, row: jax.Array) -> list[jax.Array]:
+        ends = self._ends[Unit.ROW]
+        parts = {n: row[ends[at] : ends[at + 1]] for at, n in enumerate(self._order)}
         return [
-            register[end - prod(s) : end].reshape(s) for s, end in zip(shapes, ends, strict=True)
+            each.from_canonical(jnp, parts[n].reshape(each.stack + each.layer))
+            for n, each in enumerate(self._stored)
         ]
 
-    def _pack(self, bank: Bank, leaves: Sequence[Any]) -> jax.Array:
-        if bank is Bank.ROW:
-            return _join(list(map(jnp.broadcast_to, leaves, self._tensors)))
-        joined = _join(leaves)
-        return jnp.pad(joined, (0, self._factor_size - joined.size)) if bank else joined
+    def _pack(self, bank: Unit, leaves: Sequence[Any]) -> jax.Array:
+        padding = jnp.zeros(self._widths[bank] - self._ends[bank][-1])
+        return jnp.concatenate([jnp.asarray(x, jnp.float32).ravel() for x in (*leaves, padding)])
 
 
-def _join(leaves: Sequence[Any]) -> jax.Array:
-    return jnp.concatenate([jnp.asarray(leaf, jnp.float32).ravel() for leaf in leaves])
+def _operand(line: Any, banks: Banks, index: int, shape: Shape, start: Any, size: int) -> Any:
+    """A stretch of the register that an instruction reads."""
+    register, scale, offset = (line[bytecode.OPERANDS + 3 * index + n] for n in range(3))
+    at = register, jnp.int32(start)
+    value = lax.dynamic_slice(banks[bank_of(shape)], at, (1, size), allow_negative_indices=False)[0]
+    if bank_of(shape) is Unit.SMALL:
+        return value
+    return value * _read(banks.small, scale)[0] + _read(banks.small, offset)[0]
 
 
 def _read(array: Any, index: Any) -> Any:
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
-
-
-def _write(array: jax.Array, value: jax.Array, index: Any) -> Any:
-    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)

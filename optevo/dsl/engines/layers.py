@@ -12,6 +12,13 @@ from optevo.dsl.shapes import Shape
 from optevo.dsl.tensors import Tensor
 
 
+def canonical(tensor: Tensor) -> Tensor:
+    """The description of an array that is already in the tensor's canonical form."""
+    shape = tensor.stack + tensor.layer
+    axes = tuple(range(len(tensor.stack), len(shape)))
+    return Tensor(shape, tensor.role, axes[:-1], axes[-1:])
+
+
 def per_layer(op: Op, tensor: Tensor, operands: Sequence[Any], shapes: Sequence[Shape]) -> Any:
     """Operands have the arrays' shapes of `Shape.stored`. A tree comes back in canonical form."""
     assert op.kernel

@@ -167,7 +167,7 @@ class _Run:
         ]
 
     def _or_zeros(self, values: _Values, name: str, n: int | None) -> jax.Array:
-        """Both sides must give every result, though nothing reads one from the side that lacks it."""
+        """Both sides must give every result, though none is read from a side that lacks it."""
         value = values.get(name, 0.0)
         missing = isinstance(value, _Typed) and n not in value.parts
         return self.whole(0.0 if missing else value, self._rule.shapes[name], n)

@@ -2,20 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
+import optax
 
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.engines import traced
 from optevo.dsl.engines.bytecode import Capacity
 from optevo.dsl.engines.encoder import encode
 from optevo.dsl.engines.interpreter import Interpreter
-from optevo.dsl.program import LR, Program
+from optevo.dsl.program import EVAL_WEIGHTS, LR, Program
 from optevo.dsl.tensors import Tensor
 
 Leaves = list[jax.Array]
+
+
+class Clock(NamedTuple):
+    """Where a run is: the schedule's value, and the language's `step` and `progress`."""
+
+    factor: Any
+    count: Any
+    progress: Any
 
 
 class Engine(Protocol):
@@ -26,23 +35,33 @@ class Engine(Protocol):
     def start(self, data: Any, weights: Leaves) -> Any:
         """The state, which is a pair of the weights and whatever else the engine keeps."""
 
-    def step(self, data: Any, state: Any, gradient: Leaves, factor: Any, count: Any) -> Any:
-        """The next state. `factor` is the schedule's value, and `count` starts at 1."""
+    def step(self, data: Any, state: Any, gradient: Leaves, clock: Clock) -> Any:
+        """The next state."""
+
+    def eval_weights(self, data: Any, state: Any) -> Leaves | None:
+        """After a step, the weights to score, unless they are sure to be the weights themselves."""
 
 
 @dataclass(frozen=True)
 class Interpreted:
     """Runs any program that fits `capacity`."""
 
-    tensors: tuple[tuple[int, ...], ...]
+    tensors: tuple[Tensor, ...]
     capacity: Capacity
 
     def start(self, data: Any, weights: Leaves) -> Any:
-        return weights, Interpreter(self.tensors).start(data[0], self.capacity, weights)
+        return weights, self._interpreter.start(data[0], weights)
 
-    def step(self, data: Any, state: Any, gradient: Leaves, factor: Any, count: Any) -> Any:
-        code, lr = data
-        return Interpreter(self.tensors).step(code, state[1], gradient, lr * factor, count)
+    def step(self, data: Any, state: Any, gradient: Leaves, clock: Clock) -> Any:
+        (code, lr), (factor, count, progress) = data, clock
+        return self._interpreter.step(code, state[1], gradient, lr * factor, count, progress)
+
+    def eval_weights(self, data: Any, state: Any) -> Leaves | None:
+        return self._interpreter.scored(data[0], state[1]) if self.capacity.extended else None
+
+    @property
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(self.tensors, self.capacity)
 
 
 @dataclass(frozen=True)
@@ -50,16 +69,28 @@ class Traced:
     """Runs one program, at any learning rate and with any named constants."""
 
     program: Program
+    tensors: tuple[Tensor, ...]
 
     def start(self, data: Any, weights: Leaves) -> Any:
-        return weights, traced.initial_slots(self.program, weights)
+        return weights, traced.initial_slots(self.program, weights, self.tensors)
 
-    def step(self, data: Any, state: Any, gradient: Leaves, factor: Any, count: Any) -> Any:
+    def step(self, data: Any, state: Any, gradient: Leaves, clock: Clock) -> Any:
         (constants, lr), (weights, slots) = data, state
         update, slots = traced.step(
-            self.program, weights, gradient, slots, lr=lr * factor, count=count, constants=constants
+            self.program,
+            weights,
+            gradient,
+            slots,
+            lr=lr * clock.factor,
+            count=clock.count,
+            progress=clock.progress,
+            constants=constants,
+            tensors=self.tensors,
         )
         return [w - u for w, u in zip(weights, update, strict=True)], slots
+
+    def eval_weights(self, data: Any, state: Any) -> Leaves | None:
+        return dict(zip(self.program.slots, state[1], strict=True)).get(EVAL_WEIGHTS)
 
 
 @dataclass(frozen=True)
@@ -71,22 +102,32 @@ class Outside:
     def start(self, data: Any, weights: Leaves) -> Any:
         return weights, self._optimizer(data, 1.0).init(weights)
 
-    def step(self, data: Any, state: Any, gradient: Leaves, factor: Any, count: Any) -> Any:
-        updates, kept = self._optimizer(data, factor).update(gradient, state[1], state[0])
+    def step(self, data: Any, state: Any, gradient: Leaves, clock: Clock) -> Any:
+        updates, kept = self._optimizer(data, clock.factor).update(gradient, state[1], state[0])
         return [w + u for w, u in zip(state[0], updates, strict=True)], kept
+
+    def eval_weights(self, data: Any, state: Any) -> Leaves | None:
+        weights, kept = state
+        for part in jax.tree.leaves(kept, is_leaf=_is_schedule_free):
+            if _is_schedule_free(part):
+                return list(optax.contrib.schedule_free_eval_params(part, weights))
+        return None
 
     def _optimizer(self, settings: Any, factor: Any) -> Any:
         constants = {name: value for name, value in settings.items() if name != LR}
         return self.make(settings[LR] * factor, **constants)
 
 
+def _is_schedule_free(state: Any) -> bool:
+    return isinstance(state, optax.contrib.ScheduleFreeState)
+
+
 def interpreted(program: Program, tensors: Sequence[Tensor]) -> tuple[Engine, Any]:
-    code, capacity = encode(program)
-    shapes = tuple(tensor.shape for tensor in tensors)
-    return Interpreted(shapes, capacity), (code, np.float32(program.lr))
+    code, capacity = encode(program, tuple(tensors))
+    return Interpreted(tuple(tensors), capacity), (code, np.float32(program.lr))
 
 
-def compiled(program: Program) -> tuple[Engine, Any]:
+def compiled(program: Program, tensors: Sequence[Tensor]) -> tuple[Engine, Any]:
     constants = {name: np.float32(value) for name, value in program.constants}
     blank = prune(program).with_constants(lr=1.0, **dict.fromkeys(constants, 0.0))
-    return Traced(blank), (constants, np.float32(program.lr))
+    return Traced(blank, tuple(tensors)), (constants, np.float32(program.lr))

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from optevo.dsl.engines.optax_state import progress_after
 from optevo.proxy_tasks.schedules import schedule
 from optevo.proxy_tasks.task import Task, Tree
-from optevo.training.jax_backend.engines import Engine, Leaves
+from optevo.training.jax_backend.engines import Clock, Engine, Leaves
 
 T = TypeVar("T")
 
@@ -35,10 +36,15 @@ class Progress(NamedTuple):
     largest_allowed: jax.Array
     rule: Any
     model: Tree
+    eval_weights: Leaves | None
 
     @property
     def weights(self) -> Leaves:
         return list(self.rule[0])
+
+    @property
+    def scored(self) -> Leaves:
+        return self.eval_weights or self.weights
 
 
 class Loop:
@@ -53,7 +59,8 @@ class Loop:
     def _start(self, data: Any, weights: Leaves, model: Tree) -> Progress:
         allowed = GROWTH_LIMIT * jnp.maximum(1.0, _largest(weights))
         rule = self._engine.start(data, weights)
-        return Progress(jnp.int32(0), jnp.bool_(True), allowed, rule, model)
+        scored = self._engine.eval_weights(data, rule) and weights
+        return Progress(jnp.int32(0), jnp.bool_(True), allowed, rule, model, scored)
 
     def _advance(
         self, progress: Progress, data: Any, train: Tree, key: jax.Array, stop: Any, steps: Any
@@ -72,7 +79,8 @@ class Loop:
                 return task.loss_and_state(parameters, model, batch, dropout, training=True)
 
             (value, model), gradient = jax.value_and_grad(loss, has_aux=True)(rule[0])
-            rule = self._engine.step(data, rule, gradient, factor(count), count + 1)
+            clock = Clock(factor(count), count + 1, progress_after(count, steps))
+            rule = self._engine.step(data, rule, gradient, clock)
             return rule, model, total + value.astype(jnp.float32)
 
         def block(now: Progress) -> Progress:
@@ -82,8 +90,10 @@ class Loop:
             body = partial(step, _batches(task, train, keys[0]), keys[1])
             carry = now.rule, now.model, jnp.float32(0)
             rule, model, total = lax.fori_loop(now.updates, end, body, carry)
-            small = _largest(rule[0]) <= now.largest_allowed
-            return Progress(end, small & jnp.isfinite(total), now.largest_allowed, rule, model)
+            scored = self._engine.eval_weights(data, rule)
+            small = _largest([*rule[0], *(scored or [])]) <= now.largest_allowed
+            healthy = small & jnp.isfinite(total)
+            return Progress(end, healthy, now.largest_allowed, rule, model, scored)
 
         result: Progress = lax.while_loop(lambda p: p.healthy & (p.updates < stop), block, progress)
         return result

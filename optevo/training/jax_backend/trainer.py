@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from optevo.dsl.layouts.needs import check_settled
 from optevo.dsl.program import Program
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.flops import training_flops
@@ -69,10 +70,11 @@ class Trainer:
         """The engine and its data. By default the model's size decides whether to trace."""
         if not isinstance(rule := contestant.rule, Program):
             return engines.Outside(rule), dict(contestant.settings)
+        check_settled(rule, self.tensors)
         if traced is None:
             # On a GPU each interpreted instruction is a round trip to the host.
             traced = self._size > MAX_INTERPRETED_WEIGHTS or jax.default_backend() != "cpu"
-        return engines.compiled(rule) if traced else engines.interpreted(rule, self.tensors)
+        return (engines.compiled if traced else engines.interpreted)(rule, self.tensors)
 
     def train(self, trial: Trial, traced: bool | None = None) -> Result:
         engine, data = self.engine(trial.contestant, traced)
@@ -94,7 +96,7 @@ class Trainer:
             result = Result("diverged", steps=int(progress.updates), seconds=seconds)
             if not progress.healthy:
                 return result
-            weights = progress.weights
+            weights = progress.scored
             loss, metric = self._scorer.score(weights, progress.model)
             curve.append((mark, loss))
         if not math.isfinite(loss) or not self._scorer.is_trustworthy(
@@ -111,8 +113,8 @@ class Trainer:
         start, loop, progress = self._begin(engine, data, trial.seed)
         progress = self._advance(loop, progress, data, start, trial.probe, trial.steps)
         weights, steps = progress.weights, int(progress.updates)
-        loss = self._scorer.sample_loss(weights, progress.model) if progress.healthy else math.nan
-        if not math.isfinite(loss):
+        loss = self._scorer.sample_loss(progress.scored, progress.model)
+        if not progress.healthy or not math.isfinite(loss):
             return Result("diverged", steps=steps)
         pairs = zip(weights, start.weights, strict=True)
         moves = (np.subtract(*pair, dtype=float) for pair in pairs)
