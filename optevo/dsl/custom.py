@@ -6,7 +6,8 @@ So no program holds one, and workers, run folders, the algebra and exports need 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from optevo.dsl.program import Operand, Statement
+from optevo.dsl.rule import Statement
+from optevo.dsl.spelling import Operand
 
 
 @dataclass(frozen=True)

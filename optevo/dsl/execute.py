@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from optevo.dsl.ops import OPS, Op, Scope
-from optevo.dsl.program import Operand, Program, Statement
+from optevo.dsl.rule import Rule, Statement
+from optevo.dsl.spelling import Operand
 from optevo.dsl.syntax import Flattener
 
 V = TypeVar("V")
@@ -16,7 +17,7 @@ Apply = Callable[[Op, Sequence[V | float]], V | float]
 """Gives the result of a primitive. An element-wise one has an operand that is not a float."""
 
 
-def execute(program: Program, inputs: Mapping[str, V | float], apply: Apply[V]) -> list[V | float]:
+def execute(program: Rule, inputs: Mapping[str, V | float], apply: Apply[V]) -> list[V | float]:
     """The update and each slot's next value. A named constant not in `inputs` has its default."""
     values: dict[str, V | float] = {name: single(value) for name, value in program.constants}
     values.update(inputs)

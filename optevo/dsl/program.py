@@ -1,34 +1,27 @@
 """A program as an immutable value."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import count
 from numbers import Real
-from typing import NamedTuple
 
+from optevo.dsl.intent.doubts import AS_WRITTEN, needs_mark
+from optevo.dsl.rule import EVAL_WEIGHTS as EVAL_WEIGHTS
+from optevo.dsl.rule import FLOAT32_MAX as FLOAT32_MAX
+from optevo.dsl.rule import LR as LR
+from optevo.dsl.rule import PROGRESS as PROGRESS
+from optevo.dsl.rule import STEP as STEP
+from optevo.dsl.rule import TEMPORARY as TEMPORARY
+from optevo.dsl.rule import WEIGHT_DECAY as WEIGHT_DECAY
+from optevo.dsl.rule import Rule
+from optevo.dsl.rule import Statement as Statement
+from optevo.dsl.rule import temporaries as temporaries
 from optevo.dsl.spelling import Operand as Operand
 from optevo.dsl.spelling import flat_line
 from optevo.errors import InputError, unknown
 
-LR, STEP, PROGRESS, WEIGHT_DECAY = "lr", "step", "progress", "weight_decay"
-EVAL_WEIGHTS = "eval_weights"
-"""The slot that holds the weights to score and to save, if a program has it."""
-FLOAT32_MAX = 3.4028235e38
-TEMPORARY = re.compile(r"t\d+")
-"""Matches the names that flattening and mutation make up."""
-
-
-class Statement(NamedTuple):
-    """`target = op(*operands)`."""
-
-    target: str
-    op: str
-    operands: tuple[Operand, ...]
-
 
 @dataclass(frozen=True, repr=False)
-class Program:
+class Program(Rule):
     """An update rule, flattened to one op per statement. `str` gives text that parses back to it.
 
     Attributes:
@@ -37,13 +30,6 @@ class Program:
         returns: The variables that hold the update and then each slot's next value.
     """
 
-    weights: str
-    gradient: str
-    slots: tuple[str, ...]
-    lr: float
-    constants: tuple[tuple[str, float], ...]
-    statements: tuple[Statement, ...]
-    returns: tuple[str, ...]
     name: str = field(default="program", compare=False)
     summary: str = field(default="", compare=False)
 
@@ -89,7 +75,8 @@ class Program:
         if self.constants:
             parameters += ["*", *(f"{name}={value!r}" for name, value in self.constants)]
         body = [*lines, f"return {', '.join(self.returns)}"]
-        return "\n    ".join([f"def train({', '.join(parameters)}):", *body]) + "\n"
+        mark = f"@{AS_WRITTEN}\n" * needs_mark(self)
+        return mark + "\n    ".join([f"def train({', '.join(parameters)}):", *body]) + "\n"
 
     def __str__(self) -> str:
         return self.around(flat_line(*statement) for statement in self.statements)
@@ -103,9 +90,3 @@ def finite_number(value: object, what: str) -> float:
     if not isinstance(value, Real) or not abs(float(value)) <= FLOAT32_MAX:
         raise InputError(f"{what} must be a finite float32 number, not {value!r}")
     return float(value)
-
-
-def temporaries(taken: Iterable[str], prefix: str = "t") -> Iterator[str]:
-    """The names t1, t2 and so on, less those that are `taken`."""
-    used = set(taken)
-    return (name for number in count(1) if (name := f"{prefix}{number}") not in used)

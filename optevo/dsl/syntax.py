@@ -7,15 +7,13 @@ from typing import NoReturn
 
 from optevo.dsl.custom import CustomOp
 from optevo.dsl.ops import SPELLINGS
-from optevo.dsl.program import FLOAT32_MAX, LR, PROGRESS, STEP, Operand, Statement, temporaries
+from optevo.dsl.rule import FLOAT32_MAX, GIVEN, Statement, temporaries
+from optevo.dsl.spelling import Operand
 from optevo.errors import InputError, unknown
 
 MAX_STATEMENTS = 2_000
 MAX_NESTING = 100
 MAX_NAME = 100
-
-GIVEN = (LR, STEP, PROGRESS)
-"""The parameters that training fills in."""
 
 _NAMED = (ast.Name, ast.arg)
 _OPERATORS = {
@@ -47,6 +45,8 @@ class Flattener:
     ) -> None:
         self.origin, self._custom = origin, custom or {}
         self.defined = set(inputs)
+        self.numbers: dict[str, float] = {}
+        """Names that are read as numbers."""
         self.statements: list[Statement] = []
         self.lines: list[int] = []
         written = [self._name(each) for each in ast.walk(tree) if isinstance(each, _NAMED)]
@@ -59,6 +59,12 @@ class Flattener:
         match node:
             case ast.Assign([ast.Name(name)], value):
                 self.operand(value, name)
+            case ast.Assign([ast.Tuple(names)], ast.Tuple(values)) if len(names) == len(values):
+                # Every value is computed before any name changes.
+                held = [self.operand(each, next(self._fresh)) for each in values]
+                for left, operand in zip(names, held, strict=True):
+                    copy = ast.Assign([left], ast.copy_location(ast.Name(str(operand)), node))
+                    self.assignment(ast.copy_location(copy, node))
             case ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
                 self.operand(value, name)
             case ast.AugAssign(ast.Name(name) as left, operator, right):
@@ -120,7 +126,9 @@ class Flattener:
             self.fail(node, f"a name here reads as the keyword {name!r}")
         return name
 
-    def _read(self, node: ast.Name) -> str:
+    def _read(self, node: ast.Name) -> Operand:
+        if node.id in self.numbers:
+            return self.numbers[node.id]
         if node.id not in self.defined:
             if node.id in GIVEN:
                 self.fail(node, f"add {node.id!r} to the function's parameters to use it")
@@ -141,12 +149,13 @@ class Flattener:
                 self.fail(node, "the only operators are + - * / % @, comparisons and ** (a power)")
             case ast.UnaryOp(ast.USub(), operand):
                 return "negative", [operand]
-            case ast.Call(ast.Attribute(_, name)):
-                self.fail(node, f"call ops by their bare names, such as {name}(...)")
         if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name):
             self.fail(node, "only variables, numbers, arithmetic and calls of ops are allowed")
         name = node.func.id
         if not (op := SPELLINGS.get(name) or self._custom.get(name)):
+            if name in self.defined:
+                cause = "the gradient is given at the weights only, and a product needs its *"
+                self.fail(node, f"{name!r} is a value and cannot be called; {cause}")
             self.fail(node, unknown("op", name, [*SPELLINGS, *self._custom]))
         if node.keywords or len(node.args) != op.arity:
             usage = f"{name}({', '.join(op.parameters)})"

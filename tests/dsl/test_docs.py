@@ -8,7 +8,7 @@ from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.analysis.typecheck import slot_shapes
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OP_SETS, OPS
-from optevo.dsl.parsing import parser
+from optevo.dsl.parsing import functions, parser, signature
 from optevo.errors import MAX_CHARACTERS
 from tests.support.programs import rule
 
@@ -53,7 +53,7 @@ def test_the_built_ins_are_listed_with_their_slots_and_constants():
 
 def test_the_limits():
     limits = [MAX_CHARACTERS, syntax.MAX_STATEMENTS, syntax.MAX_NESTING]
-    limits += [parser.MAX_SLOTS, parser.MAX_CUSTOM_OPS, syntax.MAX_NAME]
+    limits += [signature.MAX_SLOTS, functions.MAX_CUSTOM_OPS, syntax.MAX_NAME]
     assert [row[1] for row in table("Limits")] == [f"{limit:,}" for limit in limits]
 
 
