@@ -85,7 +85,7 @@ def _long_scenario() -> Scenario:
     """Long enough to fill a slow average, which a proxy's few steps would find of no use."""
     once = realistic_scenario()
     weights, gradients = (np.tile(rows, (20, 1)) for rows in (once.weights, once.gradients))
-    return Scenario(once.tensors, weights, gradients, np.ones(len(weights)))
+    return replace(once, weights=weights, gradients=gradients, schedule=np.ones(len(weights)))
 
 
 @cache
@@ -94,12 +94,14 @@ def _faint_scenario() -> Scenario:
     once = realistic_scenario()
     weights = once.weights.copy()
     weights[:, -math.prod(once.tensors[-1]) :] = 0
-    return Scenario(once.tensors, weights, once.gradients * 1e-6, once.schedule)
+    return replace(once, weights=weights, gradients=once.gradients * 1e-6)
 
 
 def _shorter(program: Program, length: int) -> Iterator[tuple[Program, Program]]:
     """Each distinct cut that saves a statement and takes no more memory, also in tidy form."""
-    tensors = list(map(Tensor.of_shape, realistic_scenario().tensors))
+    usual = realistic_scenario()
+    pairs = zip(usual.tensors, usual.roles, strict=True)
+    tensors = [replace(Tensor.of_shape(shape), role=role) for shape, role in pairs]
     state, seen = state_size(program, tensors), {fingerprint(program)}
     for cut in _cuts(program):
         tidied = tidy(cut)

@@ -26,7 +26,7 @@ def simplified(program):
 
 
 def body(program):
-    return "; ".join(line.strip() for line in source(program).splitlines()[1:])
+    return "; ".join(line.strip() for line in source(program).partition("):\n")[2].splitlines())
 
 
 def behaviour(program):

@@ -9,7 +9,7 @@ from optevo.dsl.algebra.counterexample import find_counterexample
 from optevo.dsl.algebra.numeric import Scenario, split, updates
 from optevo.dsl.algebra.proof import proved
 from optevo.dsl.algebra.same import same
-from optevo.dsl.analysis import fingerprint
+from optevo.dsl.analysis import deadline
 from optevo.dsl.library import built_in
 from optevo.dsl.ops import OP_SETS
 from optevo.dsl.printer import source
@@ -89,7 +89,7 @@ def test_every_stage_gives_up_at_the_time_limit(monkeypatch, ticks):
     """The clock stands still for so many readings, and then the time is over."""
     readings = itertools.count()
     monkeypatch.setattr(time, "monotonic", lambda: 0)
-    monkeypatch.setattr(fingerprint, "monotonic", lambda: 21 * (next(readings) >= ticks))
+    monkeypatch.setattr(deadline, "monotonic", lambda: 21 * (next(readings) >= ticks))
     chain = "m = m + g; " + "m = tanh(m); " * 10
     comparison = same(rule(f"{chain}sign(tanh(m)), m", ONE), rule(f"{chain}sign(m), m", ONE))
     assert str(comparison) == "undecided: no proof or counterexample within 20 seconds"

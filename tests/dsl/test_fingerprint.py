@@ -14,7 +14,7 @@ from optevo.dsl.analysis.fingerprint import FINGERPRINT_VERSION, fingerprint
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OPS, Fact
-from optevo.dsl.program import Statement
+from optevo.dsl.program import EVAL_WEIGHTS, Statement
 from optevo.dsl.rewrite import single_assignment
 from tests.support import reference
 from tests.support.engines import problem
@@ -157,6 +157,7 @@ def disguised(program, rng):
     own = [program.weights, program.gradient, *program.slots]
     own += [line.target for line in program.statements]
     names = dict(zip(own, (f"x{n}" for n in rng.sample(range(999), len(own))), strict=True))
+    names[EVAL_WEIGHTS] = EVAL_WEIGHTS
     waiting, statements = list(program.statements), []
     while waiting:
         unmade = {line.target for line in waiting}

@@ -24,7 +24,7 @@ from optevo.dsl.algebra.forms import (
     times,
     total,
 )
-from optevo.dsl.analysis.fingerprint import GaveUp, check_time
+from optevo.dsl.analysis.deadline import GaveUp, check_time
 
 _MAX_TERMS = 64
 _MAX_BITS = 256

@@ -11,8 +11,8 @@ from optevo.dsl.algebra.noise import noisy_runs
 from optevo.dsl.algebra.numeric import Array, Scenario, split, updates
 from optevo.dsl.algebra.scenarios import long_scenario, short_scenarios
 from optevo.dsl.analysis.prune import prune
-from optevo.dsl.program import STEP, Program
-from optevo.dsl.rewrite import inline_constants
+from optevo.dsl.program import EVAL_WEIGHTS, PROGRESS, STEP, Program, Statement
+from optevo.dsl.rewrite import inline_constants, single_assignment
 
 _MARGIN = 8
 """A difference counts if it is this many times what noise moves the two results by."""
@@ -20,28 +20,33 @@ _MARGIN = 8
 
 @dataclass(frozen=True, eq=False)
 class Counterexample:
-    """At the last step of `scenario`, the updates of weight number `element` are `results`."""
+    """At the last step of `scenario`, the `output` for weight number `element` is `results`."""
 
     scenario: Scenario
     element: int
     results: tuple[float, float]
+    output: str = "update"
 
     @property
     def step(self) -> int:
         return self.scenario.first_step + len(self.scenario.schedule) - 1
 
     def as_json(self) -> dict[str, Any]:
-        return {"steps": self._steps(), "element": self.element, "updates": list(self.results)}
+        found = {"steps": self._steps(), "element": self.element, "updates": list(self.results)}
+        run = {"roles": self.scenario.roles, "total_steps": self.scenario.total_steps or None}
+        return found | run | {"output": self.output}
 
     def lines(self) -> list[str]:
         """One line for each run of equal steps, and then the two updates."""
-        lines = []
+        roles, total = self.scenario.roles, self.scenario.total_steps
+        lines = [f"tensors: {', '.join(roles)}"] * (len(roles) > 1)
+        lines += [f"in a run of {total} steps"] * bool(total)
         for given, run in groupby(self._steps(), key=_described):
             first, *rest = (each["step"] for each in run)
             lines.append(f"steps {first}-{rest[-1]}: {given}" if rest else f"step {first}: {given}")
         which = f" of weight {self.element}" * (self.scenario.weights.shape[1] > 1)
         a, b = self.results
-        return [*lines, f"at step {self.step} the update{which} is {a:.8g} against {b:.8g}"]
+        return [*lines, f"at step {self.step} the {self.output}{which} is {a:.8g} against {b:.8g}"]
 
     def _steps(self) -> list[dict[str, Any]]:
         scenario = self.scenario
@@ -62,17 +67,38 @@ def find_counterexample(
     a: Program, b: Program, *, tolerance: float = 1e-6, long: bool = True, deadline: float = np.inf
 ) -> Counterexample | None:
     """One on a single weight where that is enough. `tolerance` is a relative difference."""
-    pair = [inline_constants(prune(program)) for program in (a, b)]
-    scenarios = short_scenarios()
-    if any(program.slots for program in pair):
+    for output, programs in outputs(a, b).items():
+        pair = [inline_constants(prune(program)) for program in programs]
+        for scenario in _scenarios(pair, long):
+            if found := _on(replace(scenario, deadline=deadline), pair, tolerance):
+                return replace(_on(_alone(found), pair, tolerance) or found, output=output)
+    return None
+
+
+def outputs(a: Program, b: Program) -> dict[str, tuple[Program, Program]]:
+    """For each thing in which two rules can differ, programs that give it as their update."""
+    if EVAL_WEIGHTS not in a.slots + b.slots:
+        return {"update": (a, b)}
+    return {"update": (a, b), "scored value": (_scored(a), _scored(b))}
+
+
+def _scored(program: Program) -> Program:
+    program = single_assignment(program)
+    moved = Statement(
+        next(program.fresh_names()), "subtract", (program.weights, program.returns[0])
+    )
+    returns = (*program.outputs, moved.target)[1], *program.returns[1:]
+    return replace(program, statements=(*program.statements, moved), returns=returns)
+
+
+def _scenarios(pair: Sequence[Program], long: bool) -> Sequence[Scenario]:
+    scenarios, timed = short_scenarios(), any(program.reads(PROGRESS) for program in pair)
+    if timed or any(program.slots for program in pair):
         scenarios += (long_scenario(),) * long
     elif any(program.reads(STEP) for program in pair):
         # Without slots a step does not depend on those before it, so any can come first.
         scenarios += tuple(replace(p, first_step=10**n) for n in range(2, 7) for p in scenarios[:2])
-    for scenario in scenarios:
-        if found := _on(replace(scenario, deadline=deadline), pair, tolerance):
-            return _on(_alone(found, deadline), pair, tolerance) or found
-    return None
+    return [replace(each, total_steps=len(each.schedule) * timed) for each in scenarios]
 
 
 def _on(scenario: Scenario, pair: Sequence[Program], tolerance: float) -> Counterexample | None:
@@ -100,10 +126,10 @@ def _differing(runs: Sequence[Sequence[Array]], tolerance: float) -> Any:
     return apart | (abs(finite[0] - finite[1]) == len(a))
 
 
-def _alone(found: Counterexample, deadline: float) -> Scenario:
+def _alone(found: Counterexample) -> Scenario:
     scenario, one = found.scenario, [found.element]
     w, g = scenario.weights[:, one], scenario.gradients[:, one]
-    return replace(scenario, tensors=((1,),), weights=w, gradients=g, deadline=deadline)
+    return replace(scenario, tensors=((1,),), weights=w, gradients=g, special=())
 
 
 def _described(step: dict[str, Any]) -> str:

@@ -13,7 +13,7 @@ from sympy import Rational, S
 from optevo.dsl.algebra.arithmetic import Arithmetic, Known
 from optevo.dsl.algebra.forms import Expr, Form, agree, constant, times
 from optevo.dsl.algebra.graph import Node, ordered
-from optevo.dsl.analysis.fingerprint import check_time
+from optevo.dsl.analysis.deadline import check_time
 from optevo.dsl.execute import call, single
 from optevo.dsl.ops import OPS, Fact, Op, Scope
 
@@ -48,7 +48,9 @@ class Algebra(Arithmetic):
             if each.value is not None:
                 forms[each] = constant(each.value)
             else:
-                forms[each] = self.call(OPS[each.op], *(forms[x] for x in each.operands))
+                # Zero has no side here, and yet its eigenbasis is the identity of one.
+                side = [constant(float(each.shape))] * (each.op == "eigenbasis")
+                forms[each] = self.call(OPS[each.op], *(forms[x] for x in each.operands), *side)
 
     def call(self, op: Op, *operands: Form) -> Form:
         if (op, operands) not in self._results:
@@ -87,6 +89,8 @@ class Algebra(Arithmetic):
                 return self.multiply(x, self.power(y, S.NegativeOne, True))
             case name if name in _POWERS:
                 return self.power(x, *_POWERS[name])
+            case "where" if x.is_constant or self.equal(operands[1], y):
+                return operands[1] if x.terms else y
             case _ if op.scope is Scope.ELEMENT and x.is_constant and y.is_constant:
                 return self._of_numbers(op, operands)
             case "power" if y.is_constant and is_plain_power(Known.of(x), y.expr):
@@ -104,7 +108,8 @@ class Algebra(Arithmetic):
     def _of_numbers(self, op: Op, operands: list[Form]) -> Form:
         assert op.kernel
         values = np.array([float(each.expr) for each in operands])
-        nudges = np.diag([float(each.slack) for each in operands])
+        # An op without a symbolic form jumps, and a slack as wide as its jump would match anything.
+        nudges = np.diag([float(each.slack) * bool(op.symbolic) for each in operands])
         with np.errstate(all="ignore"):
             result = float(op.kernel(np, *values))
             slack = np.nansum([abs(op.kernel(np, *(values + each)) - result) for each in nudges])

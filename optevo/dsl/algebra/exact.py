@@ -18,7 +18,7 @@ from optevo.dsl.algebra.proof import at_any_step, proved
 from optevo.dsl.algebra.rate import factored
 from optevo.dsl.algebra.readable import readable
 from optevo.dsl.algebra.writer import Unwritable, Writer, literal, scaled
-from optevo.dsl.analysis.fingerprint import GaveUp, check_time
+from optevo.dsl.analysis.deadline import GaveUp, check_time
 from optevo.dsl.analysis.typecheck import ShapeError, slot_shapes
 from optevo.dsl.ops import OPS, Fact
 from optevo.dsl.program import STEP, Program

@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from optevo.dsl.algebra.graph import RATE, Graph, Node, node, number, values_of
-from optevo.dsl.algebra.notation import LATEX, TEXT, Notation
+from optevo.dsl.algebra.notation import LATEX, TESTS, TEXT, Notation
 from optevo.dsl.algebra.numeric import updates
 from optevo.dsl.algebra.scenarios import varied_scenario
 from optevo.dsl.ops import OPS
-from optevo.dsl.program import LR, STEP, TEMPORARY, Program
+from optevo.dsl.program import LR, PROGRESS, STEP, TEMPORARY, Program
 
 _SUM, _QUOTIENT, _PRODUCT, _POWER, _ATOM = range(5)
 _LONGEST = 26
 """A value with more symbols and ops than this gets a line of its own."""
 _OF_SIZE = ("sqrt", "log", "log2", "log10")
-_MAX_PROBED = 32
+_MAX_SAMPLED = 32
 
 
 class _Text(NamedTuple):
@@ -57,8 +57,8 @@ class _Formula:
         self._graph = Graph.of(program)
         self._write = notation
         self._symbols: dict[Node, str] = {}
-        self._taken = {"t", "e"}
-        self._scenariod = 0
+        self._taken = {"t", "e", "I"}
+        self._sampled = 0
 
     def lines(self) -> Iterator[str]:
         graph, write = self._graph, self._write
@@ -87,6 +87,8 @@ class _Formula:
         self._symbols[inputs[program.gradient]] = write("now", self._fresh("g"))
         self._symbols[RATE] = write("now", self._fresh(write.constant(LR)))
         self._symbols[inputs[STEP]] = "t"
+        if program.reads(PROGRESS):
+            self._symbols[inputs[PROGRESS]] = write("now", self._fresh(write.word("tau")))
         for name, _ in program.constants:
             self._symbols[inputs[name]] = self._fresh(write.constant(name))
         return weights
@@ -151,10 +153,11 @@ class _Formula:
         match value.op:
             case "add" | "subtract":
                 sign, binding = ("+", _SUM) if value.op == "add" else ("-", _QUOTIENT)
-                right = self._within(operands[1], binding)
+                right = self._within(operands[1], max(binding, operands[1].op == "remainder"))
                 if right.startswith("-"):
                     right = write("group", right)
-                return _Text(f"{self._text(operands[0]).text} {sign} {right}", _SUM)
+                left = self._within(operands[0], _SUM + (operands[0].op == "remainder"))
+                return _Text(f"{left} {sign} {right}", _SUM)
             case "negative":
                 return _Text(f"-{self._within(operands[0], _QUOTIENT)}", _SUM)
             case "multiply":
@@ -164,6 +167,11 @@ class _Formula:
             case "divide":
                 parts = map(self._within, operands, (_PRODUCT, _POWER))
                 return _Text(write("divide", *parts), _QUOTIENT)
+            case "matmul":
+                left = self._within(
+                    operands[0], _QUOTIENT if operands[0].op == "matmul" else _POWER
+                )
+                return _Text(write("matmul", left, self._within(operands[1], _POWER)), _QUOTIENT)
             case "power":
                 exponent = self._within(operands[1], _SUM if write.latex else _ATOM)
                 return _Text(write("power", self._within(operands[0], _ATOM), exponent), _POWER)
@@ -192,20 +200,20 @@ class _Formula:
             name = write("upright", OPS[value.op].short_name)
             name = name.replace("_", "\\_") if write.latex else name
             return _Text(write("call", name, ", ".join(self._text(x).text for x in operands)))
-        enclosed = value.op in ("abs", "norm", "global_norm", "dot") or not operands
+        enclosed = value.op in ("abs", "norm", "global_norm", "dot", *TESTS) or not operands
         root = value.op in ("sqrt", "cbrt")
         binding = _SUM if enclosed or (root and write.latex) else _ATOM
         if root and not write.latex and operands[0] not in self._symbols:
             binding += operands[0].op != "abs"  # Without a bar, a root needs brackets to end it.
         text = write(value.op, *(self._within(each, binding) for each in operands))
-        if value.op in ("left_gram", "right_gram", "precondition"):
-            return _Text(text, _QUOTIENT)
+        if value.op in ("left_gram", "right_gram", "precondition", "remainder"):
+            return _Text(text, _SUM if value.op == "remainder" else _QUOTIENT)
         return _Text(text, _ATOM if enclosed else _POWER)
 
     def _is_seen_negative(self, value: Node) -> bool:
         """Roots and logarithms take absolute values, but bars around `v` would only be noise."""
-        self._scenariod += 1
-        if self._scenariod > _MAX_PROBED:
+        self._sampled += 1
+        if self._sampled > _MAX_SAMPLED:
             return True
         with np.errstate(all="ignore"):
             rows = updates(replace(self._graph, update=value).program(), varied_scenario())

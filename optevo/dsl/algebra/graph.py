@@ -10,7 +10,7 @@ from optevo.dsl.analysis.prune import prune
 from optevo.dsl.analysis.typecheck import result_shape, slot_shapes
 from optevo.dsl.execute import call, single
 from optevo.dsl.ops import OPS, Op
-from optevo.dsl.program import LR, Operand, Program, Statement, temporaries
+from optevo.dsl.program import EVAL_WEIGHTS, LR, Operand, Program, Statement, temporaries
 from optevo.dsl.rewrite import tidy
 from optevo.dsl.shapes import Shape
 
@@ -99,8 +99,9 @@ class Graph:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """All that can reach the update, in this step or a later one, with operands first."""
-        live = dict.fromkeys(ordered([self.update]))
+        """All that can reach an output, in this step or a later one, with operands first."""
+        scored = (slot for slot in self.following if slot.name == EVAL_WEIGHTS)
+        live = dict.fromkeys(ordered([self.update, *scored]))
         while more := ordered((self.following[s] for s in self.following if s in live), live):
             live.update(dict.fromkeys(more))
         return list(live)

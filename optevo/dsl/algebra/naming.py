@@ -29,8 +29,8 @@ _CORRECTION = "correction"
 def with_names(program: Program) -> Program:
     """The same rule at its defaults, with its numbers as named constants.
 
-    Constants that have a name keep it. Whole exponents, 0, 1 and -1 are part of a formula's
-    structure and stay numbers. It names best what `simplify_exact` has been over.
+    Constants that have a name keep it. Whole exponents, periods, 0, 1 and -1 are part of a
+    formula's structure and stay numbers. It names best what `simplify_exact` has been over.
 
     Args:
         program: The program whose numbers and slots get names.
@@ -129,6 +129,8 @@ def _other_roles(
     graph: Graph, user: Node, index: int
 ) -> Iterator[tuple[_Place, object, Iterable[str]]]:
     place, value = (user, index), user.operands[index].value or 0
+    if user.op in ("remainder", "equal", "not_equal"):
+        return
     if user.op == "power" and index == 0:
         yield place, _CORRECTION, ()
     if any(_multiplies(user, index, each) for each in graph.following.values()):

@@ -14,7 +14,7 @@ from optevo.dsl.ops import Op
 from optevo.dsl.program import Operand, Program
 
 _NOISE = 2.0**-22
-_EXACT_OPS = ("abs", "sign", "maximum", "minimum", "is_matrix", "rows", "columns")
+_EXACT_OPS = ("abs", "sign", "maximum", "minimum", "where")
 
 
 def noisy_runs(program: Program, scenario: Scenario) -> Iterator[Array]:
@@ -38,7 +38,8 @@ def rounding_error(program: Program) -> float:
 
 
 def _jitter(rng: np.random.Generator, op: Op, operands: Sequence[Any], result: Any) -> Any:
-    if op.name in _EXACT_OPS:
+    # Counts and truth values are exact, or `step % 10 == 0` would be all noise.
+    if op.name in _EXACT_OPS or np.all((abs(result) < 2**24) & (result == np.round(result))):
         return result
     return result * (1 + rng.uniform(-_NOISE, _NOISE, np.shape(result)))
 

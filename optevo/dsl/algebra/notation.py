@@ -13,6 +13,10 @@ _GREEK = {
     "theta": "θ", "kappa": "κ", "lambda": "λ", "mu": "μ", "nu": "ν", "rho": "ρ",  # noqa: RUF001
     "sigma": "σ", "tau": "τ", "phi": "φ", "omega": "ω",  # noqa: RUF001
 }
+TESTS = {
+    "less": ("<", "<"), "greater": (">", ">"), "less_equal": ("≤", r"\leq"),
+    "greater_equal": ("≥", r"\geq"), "equal": ("=", "="), "not_equal": ("≠", r"\neq"),
+}
 # fmt: on
 _LETTERS = {letter: name for name, letter in _GREEK.items()}
 _CUSTOMARY = {LR: "eta", WEIGHT_DECAY: "lambda", "eps": "epsilon", "momentum": "mu"}
@@ -86,6 +90,11 @@ TEXT = Notation(
         "left_gram": "{0} {0}ᵀ",
         "right_gram": "{0}ᵀ {0}",
         "precondition": "{1}^(-1/4) {0} {2}^(-1/4)",
+        "matmul": "{} × {}",  # noqa: RUF001
+        "transpose": "{}ᵀ",
+        "remainder": "{} mod {}",
+        **dict.fromkeys(("left_identity", "right_identity"), "I"),
+        **{name: f"[{{}} {sign} {{}}]" for name, (sign, _) in TESTS.items()},
         "get_pi": "π",
         "get_e": "e",
     },
@@ -115,6 +124,11 @@ LATEX = Notation(
         "left_gram": r"{0} \, {{{0}}}^\top",
         "right_gram": r"{{{0}}}^\top {0}",
         "precondition": r"{{{1}}}^{{-1/4}} \, {0} \, {{{2}}}^{{-1/4}}",
+        "matmul": r"{} \times {}",
+        "transpose": r"{{{}}}^\top",
+        "remainder": r"{} \;\mathrm{{mod}}\; {}",
+        **dict.fromkeys(("left_identity", "right_identity"), "I"),
+        **{name: rf"\left[{{}} {sign} {{}}\right]" for name, (_, sign) in TESTS.items()},
         "get_pi": r"\pi",
         "get_e": "e",
     },

@@ -9,13 +9,14 @@ import numpy as np
 from sympy import Rational, S
 
 from optevo.dsl.algebra.arithmetic import Known
-from optevo.dsl.algebra.counterexample import find_counterexample
+from optevo.dsl.algebra.counterexample import find_counterexample, outputs
 from optevo.dsl.algebra.evaluation import Algebra
 from optevo.dsl.algebra.forms import Form, constant, times
 from optevo.dsl.algebra.graph import RATE, Graph, Node, variable
-from optevo.dsl.analysis.fingerprint import GaveUp, fingerprint_by
+from optevo.dsl.analysis.deadline import GaveUp
+from optevo.dsl.analysis.fingerprint import fingerprint_by
 from optevo.dsl.execute import single
-from optevo.dsl.program import STEP, Program
+from optevo.dsl.program import PROGRESS, STEP, Program
 from optevo.dsl.shapes import Shape
 
 Forms = dict[Node, Form]
@@ -33,23 +34,28 @@ class _Belief(NamedTuple):
 
 
 def proved(a: Program, b: Program, seconds: float) -> bool:
-    """Whether the two are shown, within the time, to give the same updates at their defaults."""
-    algebra = Algebra(deadline := time.monotonic() + seconds)
-    graphs = Graph.of(a), Graph.of(b)
-    signs = Known.NOTHING, Known.NOTHING, Known.NOTHING, Known.POSITIVE
-    shared = [algebra.atom(known).form for known in signs]
+    """Whether the two are shown, within the time, to give the same outputs at their defaults."""
+    deadline = time.monotonic() + seconds
     try:
         if fingerprint_by(a, deadline) == fingerprint_by(b, deadline):
             return True
-        inputs = [_inputs(graph, other, *shared) for graph, other in (graphs, graphs[::-1])]
-        first, second = at_any_step(algebra, graphs, inputs)
-        update = first[graphs[0].update]
-        if not algebra.equal(update, second[graphs[1].update]):
-            return False
-        # The proof holds for finite numbers. A rule may leave them and return, as in tanh(log(0)).
-        return not (update.hazards and find_counterexample(a, b, long=False, deadline=deadline))
+        return all(_same_updates(*pair, Algebra(deadline)) for pair in outputs(a, b).values())
     except GaveUp:
         return False
+
+
+def _same_updates(a: Program, b: Program, algebra: Algebra) -> bool:
+    graphs = Graph.of(a), Graph.of(b)
+    signs = Known.NOTHING, Known.NOTHING, Known.NOTHING, Known.POSITIVE
+    shared = [algebra.atom(known).form for known in signs]
+    progress = {variable(PROGRESS): algebra.atom(Known.NONNEGATIVE).form}
+    inputs = [_inputs(one, other, *shared) | progress for one, other in (graphs, graphs[::-1])]
+    first, second = at_any_step(algebra, graphs, inputs)
+    update = first[graphs[0].update]
+    if not algebra.equal(update, second[graphs[1].update]):
+        return False
+    # The proof holds for finite numbers. A rule may leave them and return, as in tanh(log(0)).
+    return not (update.hazards and find_counterexample(a, b, long=False, deadline=algebra.deadline))
 
 
 def at_any_step(algebra: Algebra, graphs: Sequence[Graph], inputs: Sequence[Forms]) -> list[Forms]:

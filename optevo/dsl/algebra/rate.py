@@ -9,7 +9,7 @@ from optevo.dsl.algebra.cuts import RING, grown, is_private, leaves
 from optevo.dsl.algebra.forms import Form
 from optevo.dsl.algebra.graph import RATE, Graph, Node, ordered, variable
 from optevo.dsl.algebra.writer import Unwritable, Writer, literal
-from optevo.dsl.analysis.fingerprint import GaveUp
+from optevo.dsl.analysis.deadline import GaveUp
 
 
 class Factored(NamedTuple):

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from optevo.dsl.algebra.counterexample import Counterexample, find_counterexample
-from optevo.dsl.analysis.fingerprint import GaveUp, fingerprint_by
+from optevo.dsl.analysis.deadline import GaveUp
+from optevo.dsl.analysis.fingerprint import fingerprint_by
 from optevo.dsl.program import Program
 
 Verdict = Literal["equivalent", "different", "undecided"]
@@ -27,7 +28,7 @@ class Comparison:
 
 
 def same(a: Program, b: Program, seconds: float = 20.0) -> Comparison:
-    """Compare the updates of two programs, each at its own `lr` and named constants.
+    """Compare the updates and evaluation weights of two programs, each at its own defaults.
 
     Equivalence is over finite real numbers, with constants compared at float32 precision.
 
@@ -49,7 +50,7 @@ def same(a: Program, b: Program, seconds: float = 20.0) -> Comparison:
         if proved(a, b, (deadline - time.monotonic()) / 2):
             return Comparison("equivalent", "algebra proves their updates equal at every step")
         if found := find_counterexample(a, b, deadline=deadline):
-            return Comparison("different", "their updates differ on this input", found)
+            return Comparison("different", f"their {found.output}s differ on this input", found)
     except GaveUp:
         return Comparison("undecided", f"no proof or counterexample within {seconds:g} seconds")
     return Comparison("undecided", "no proof was found, and no input on which they differ")

@@ -8,9 +8,11 @@ import numpy as np
 
 from optevo.dsl.algebra.numeric import Array, Scenario, Tensors
 from optevo.dsl.shapes import matrix_view
+from optevo.dsl.tensors import Role
 
-_FEW: Tensors = ((3, 2), (2, 3), (2,))
-_MANY: Tensors = ((24, 16), (2, 6, 32), (32,))
+_FEW: Tensors = ((2, 2), (2, 2), (3, 2), (2, 3), (2,))
+_MANY: Tensors = ((6, 4), (4, 6), (24, 16), (2, 6, 32), (32,))
+_SPECIAL: tuple[Role, ...] = ("embedding", "head")
 _LONG_STEPS = 2500
 
 
@@ -34,7 +36,7 @@ def long_scenario() -> Scenario:
     once = _scenario(np.random.default_rng(1), _FEW, 1, 0.1, 0.1, decades=3)
     turn = np.where(np.arange(_LONG_STEPS) < 0.8 * _LONG_STEPS, 1.0, -0.5)[:, None]
     weights = np.repeat(once.weights, _LONG_STEPS, 0)
-    return Scenario(_FEW, weights, once.gradients * turn, np.ones(_LONG_STEPS))
+    return Scenario(_FEW, weights, once.gradients * turn, np.ones(_LONG_STEPS), _SPECIAL)
 
 
 @cache
@@ -47,7 +49,7 @@ def varied_scenario() -> Scenario:
 def realistic_scenario() -> Scenario:
     """As in training: a drifting signal under noise, and a size for each row and each column."""
     rng, steps = np.random.default_rng(3), 30
-    tensors: Tensors = ((12, 8), (8, 12), (12,))
+    tensors: Tensors = ((5, 4), (4, 5), (12, 8), (8, 12), (12,))
 
     def tensor(shape: tuple[int, ...], size: float) -> Array:
         rows, columns = matrix_view(shape)
@@ -57,9 +59,9 @@ def realistic_scenario() -> Scenario:
         noisy: Array = (signal + rng.normal(0, 2, signal.shape)) * sizes * size
         return noisy.reshape(steps, -1)
 
-    gradients = np.hstack(list(map(tensor, tensors, (1e-3, 4e-3, 1e-2))))
+    gradients = np.hstack(list(map(tensor, tensors, (2e-3, 3e-3, 1e-3, 4e-3, 1e-2))))
     weights = rng.normal(0, 0.2, gradients.shape[1]) - 0.1 * gradients.cumsum(0)
-    return Scenario(tensors, weights, gradients, np.ones(steps))
+    return Scenario(tensors, weights, gradients, np.ones(steps), _SPECIAL)
 
 
 def _scenario(
@@ -80,6 +82,5 @@ def _scenario(
         values *= size * 10.0 ** rng.integers(-decades, decades + 1, width)
         return np.array(np.char.mod("%.3g", values + 0.0), np.float64)
 
-    return Scenario(
-        tensors, draw(weights), draw(gradients), np.resize(np.array(rates, float), steps)
-    )
+    schedule = np.resize(np.array(rates, float), steps)
+    return Scenario(tensors, draw(weights), draw(gradients), schedule, _SPECIAL)

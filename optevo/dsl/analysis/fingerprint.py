@@ -2,30 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import cycle
 from math import inf
-from time import monotonic
 
+from optevo.dsl.analysis.calls import typed_calls
+from optevo.dsl.analysis.deadline import check_time
 from optevo.dsl.analysis.normal_form import Atom, Value, apply, digest, lift, of_atom
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.execute import execute, single
 from optevo.dsl.ops import Op
-from optevo.dsl.program import LR, STEP, Program
+from optevo.dsl.program import EVAL_WEIGHTS, LR, PROGRESS, STEP, Program
 
 FINGERPRINT_VERSION = 1
 """Raise this whenever any program's fingerprint changes."""
 
 # As a sum it is known to be positive, and so its powers to be finite.
 _STEP = Value([*lift(1.0).terms, *of_atom(Atom("updates made", nonnegative=True)).terms])
-
-
-class GaveUp(Exception):
-    """The time is over, or a number has outgrown a float."""
-
-
-def check_time(deadline: float) -> None:
-    """Give up once `time.monotonic` has passed the deadline."""
-    if monotonic() > deadline:
-        raise GaveUp
 
 
 def fingerprint(program: Program) -> str:
@@ -56,7 +48,8 @@ def fingerprint_by(program: Program, deadline: float) -> str:
     tracked = program.slots
     while True:
         labels, update, following = _label_slots(program, tracked, deadline)
-        live, reached = frozenset[str](), update.slots
+        scored = [following[EVAL_WEIGHTS]] if EVAL_WEIGHTS in following else []
+        live, reached = frozenset[str](), update.slots.union(*(each.slots for each in scored))
         while reached != live:
             live = reached
             reached = live.union(
@@ -65,7 +58,7 @@ def fingerprint_by(program: Program, deadline: float) -> str:
         kept = tuple(slot for slot in labels if labels[slot].digest in live)
         if kept == tracked:
             rules = {(labels[slot].digest, following[slot].digest) for slot in kept}
-            return digest(update.digest, sorted(rules))
+            return digest(update.digest, sorted(rules), *(each.digest for each in scored))
         # Slots that algebra showed dead may have cost extra rounds, which changed the labels.
         tracked = kept
 
@@ -79,16 +72,20 @@ def _label_slots(
     its label and its next value. Once a round tells no more slots apart, those that share a label
     are equal at every step, by induction, and those without one are always zero.
     """
+    # Zero has no side here, and yet its eigenbasis is the identity of one.
+    calls = typed_calls(program) if any(x.op == "eigenbasis" for x in program.statements) else []
+    sides = cycle(float(each.result) for each in calls if each.op.name == "eigenbasis")
 
     def in_time(op: Op, operands: Sequence[Value | float]) -> Value | float:
         check_time(deadline)
-        return apply(op, operands)
+        return apply(op, [*operands, next(sides)] if op.name == "eigenbasis" else operands)
 
     inputs: dict[str, Value | float] = {
         program.weights: of_atom(Atom("weights")),
         program.gradient: of_atom(Atom("gradient")),
         LR: of_atom(Atom(f"lr {single(program.lr)}")),
         STEP: _STEP,
+        PROGRESS: of_atom(Atom("progress", nonnegative=True)),
         **dict.fromkeys(program.slots, 0.0),
     }
     labels: dict[str, Atom] = {}

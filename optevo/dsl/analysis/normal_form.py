@@ -139,6 +139,8 @@ def _apply(op: Op, operands: list[Value]) -> Value:
             return _function(op, Fact.LINEAR, [_multiply(x, y)])
         case "power":
             return _power(x, y)
+        case "where" if not x.atoms or operands[1] == y:
+            return operands[1] if x.terms else y
         case name if name in _POWERS:
             return _raise(x, *_POWERS[name])
     return _function(op, op.facts, operands)
