@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from optevo.dsl.algebra.counterexample import outputs
 from optevo.dsl.algebra.naming import with_names
 from optevo.dsl.algebra.numeric import Array, Scenario, updates
 from optevo.dsl.algebra.scenarios import realistic_scenario
@@ -165,8 +166,10 @@ def _decay_of(named: Program) -> Array:
 
 
 def _direction(program: Program, scenario: Scenario) -> Array:
+    """Any evaluation weights count as much as the updates."""
     with np.errstate(all="ignore"):
-        return _unit(updates(program, scenario), scenario)
+        rows = [updates(each, scenario) for each, _ in outputs(program, program).values()]
+        return np.concatenate([_unit(each, scenario) for each in rows]) / math.sqrt(len(rows))
 
 
 def _unit(rows: Array, scenario: Scenario) -> Array:

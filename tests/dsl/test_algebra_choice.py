@@ -46,7 +46,8 @@ def test_the_numpy_run_is_the_reference(op):
     after = reference.trajectory(program, weights, gradients, roles=roles)
     before = np.array([reference.flat(weights), *after[:-1]])
     given = np.array(list(map(reference.flat, gradients)), float)
-    found = updates(program, Scenario(SHAPES, before, given, np.ones(len(given)), SPECIAL))
+    with np.errstate(all="ignore"):
+        found = updates(program, Scenario(SHAPES, before, given, np.ones(len(given)), SPECIAL))
     np.testing.assert_allclose(found, before - after, rtol=1e-4, atol=1e-7)
 
 
@@ -106,7 +107,7 @@ def test_different(a, b):
 def test_a_counterexample_says_what_else_it_depends_on():
     assert "tensors: embedding, head, hidden" in str(same(timed("g * is_head(w)"), timed("g * 0")))
     assert "in a run of 6 steps" in str(same(timed("g * progress"), timed("g * 0")))
-    assert "the scored value is" in str(same(rule("g, w", AVERAGED), rule("g")))
+    assert "the evaluation offset is" in str(same(rule("g, w", AVERAGED), rule("g")))
 
 
 def test_what_is_merged_or_proved_has_no_counterexample():
@@ -173,7 +174,15 @@ def test_formulas(written, expected):
     assert math_lines(timed(written))[-1] == f"w_t = w_{{t-1}} - {expected}"
 
 
-@pytest.mark.parametrize("name", ["muon", "soap", "schedule_free_adamw", "cautious_adamw"])
-def test_a_new_built_in_is_recognized(name):
-    found = relative(inline_constants(built_in(name).with_constants(lr=0.02)))
+@pytest.mark.parametrize(
+    ("name", "constants"),
+    [
+        ("muon", {"adam_lr_factor": 0.1}),
+        ("soap", {"precondition_frequency": 5}),
+        ("schedule_free_adamw", {}),
+        ("cautious_adamw", {"b2": 0.95}),
+    ],
+)
+def test_a_new_built_in_is_recognized(name, constants):
+    found = relative(inline_constants(built_in(name).with_constants(lr=0.02, **constants)))
     assert (found.name, found.identical) == (name, True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from optevo.dsl import syntax
 from optevo.dsl.analysis.fingerprint import fingerprint
+from optevo.dsl.analysis.plan import plan
 from optevo.dsl.analysis.typecheck import slot_shapes
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OP_SETS, OPS
@@ -22,22 +23,29 @@ def table(heading):
     return [[cell.strip() for cell in row.strip("|").split("|")] for row in text.splitlines()]
 
 
+def result_of(op, needed):
+    if op.overloads and op.result is None:
+        results = dict.fromkeys(each[-1].name.lower() for each in op.overloads)
+        return " or ".join(results)
+    examples = {"scalar": "1", "left": "left_gram(g)", "right": "right_gram(g)", None: "1"}
+    default = "left" if op.overloads else None
+    operands = ", ".join(examples[needed.get(name, default)] for name in op.parameters)
+    [shape] = slot_shapes(rule(f"g, {op.name}({operands})", "m"))
+    [widest] = slot_shapes(rule(f"g, {op.name}({operands.replace('1', 'g', 1)})", "m"))
+    return shape.name.lower() if shape == widest else "widest operand"
+
+
 def op_cells(op):
     call = f"{op.name}({', '.join(op.parameters)})"
     others = [*op.aliases, *[f"x {op.symbol} y"] * bool(op.symbol)]
     needed = {name: shape.name.lower() for name, shape in op.requires}
-    examples = {"scalar": "1", "left": "left_gram(g)", "right": "right_gram(g)", None: "1"}
-    operands = ", ".join(examples[needed.get(name)] for name in op.parameters)
-    [shape] = slot_shapes(rule(f"g, {op.name}({operands})", "m"))
-    [widest] = slot_shapes(rule(f"g, {op.name}({operands.replace('1', 'g', 1)})", "m"))
-    result = shape.name.lower() if shape == widest else "widest operand"
     meaning = f"`{op.summary}`" if op.summary == op.definition else op.summary.replace("*", r"\*")
     meaning += "".join(f"; `{name}` has type {shape}" for name, shape in needed.items())
-    return [f"`{call}`", ", ".join(f"`{each}`" for each in others), result, meaning]
+    return [f"`{call}`", ", ".join(f"`{each}`" for each in others), result_of(op, needed), meaning]
 
 
 def test_the_op_reference_is_the_op_table():
-    for name in ("paper", "matrix"):
+    for name in OP_SETS:
         assert table(f"The `{name}` set") == [op_cells(OPS[op]) for op in OP_SETS[name]]
 
 
@@ -64,14 +72,17 @@ def test_the_examples_of_equivalence():
             assert (len(prints) == 1) == equal, first
 
 
-def test_the_example_programs_parse():
-    programs = [parser.parse(block) for block in BLOCKS if block.startswith("def ")]
-    assert fingerprint(programs[0]) == fingerprint(built_in("lion"))
-    assert [shape.name for shape in slot_shapes(programs[2])] == ["ROW", "SCALAR"]
+def test_the_example_programs_are_what_the_text_says():
+    lion, adam, _, small, lazy, averaged = (parser.parse(x) for x in BLOCKS if "def " in x)
+    assert fingerprint(lion) == fingerprint(built_in("lion"))
+    assert fingerprint(adam) == fingerprint(built_in("adam"))
+    assert [shape.name for shape in slot_shapes(small)] == ["ROW", "SCALAR"]
+    assert [plan(lazy).on(role).slots for role in ("hidden", "head")] == [{"m"}, {"m", "v"}]
+    assert averaged.outputs == ("update", "eval_weights")
 
 
 def test_the_python_example_runs():
-    [block] = [block for block in BLOCKS if not block.startswith("def ")]
+    [block] = [block for block in BLOCKS if "def " not in block]
     names = {}
     exec(block, names)
     assert (names["params"]["kernel"] < 1).all()

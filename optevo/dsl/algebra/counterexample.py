@@ -79,16 +79,17 @@ def outputs(a: Program, b: Program) -> dict[str, tuple[Program, Program]]:
     """For each thing in which two rules can differ, programs that give it as their update."""
     if EVAL_WEIGHTS not in a.slots + b.slots:
         return {"update": (a, b)}
-    return {"update": (a, b), "scored value": (_scored(a), _scored(b))}
+    return {"update": (a, b), "evaluation offset": (_offset(a), _offset(b))}
 
 
-def _scored(program: Program) -> Program:
+def _offset(program: Program) -> Program:
+    """What the weights lose to become those that are scored."""
+    if EVAL_WEIGHTS not in program.slots:
+        return program
     program = single_assignment(program)
-    moved = Statement(
-        next(program.fresh_names()), "subtract", (program.weights, program.returns[0])
-    )
-    returns = (*program.outputs, moved.target)[1], *program.returns[1:]
-    return replace(program, statements=(*program.statements, moved), returns=returns)
+    last = Statement(next(program.fresh_names()), "subtract", (program.weights, program.outputs[1]))
+    returns = last.target, *program.returns[1:]
+    return replace(program, statements=(*program.statements, last), returns=returns)
 
 
 def _scenarios(pair: Sequence[Program], long: bool) -> Sequence[Scenario]:

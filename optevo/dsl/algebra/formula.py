@@ -201,6 +201,7 @@ class _Formula:
             name = name.replace("_", "\\_") if write.latex else name
             return _Text(write("call", name, ", ".join(self._text(x).text for x in operands)))
         enclosed = value.op in ("abs", "norm", "global_norm", "dot", *TESTS) or not operands
+        enclosed |= value.op in ("left_identity", "right_identity")
         root = value.op in ("sqrt", "cbrt")
         binding = _SUM if enclosed or (root and write.latex) else _ATOM
         if root and not write.latex and operands[0] not in self._symbols:

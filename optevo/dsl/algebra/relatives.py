@@ -1,7 +1,8 @@
 """Which built-in a program is, with other constants, or else which one it behaves most like."""
 
 import math
-from collections.abc import Sequence
+import time
+from bisect import bisect
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -14,13 +15,14 @@ from optevo.dsl.algebra.naming import with_names
 from optevo.dsl.algebra.numeric import Array, updates
 from optevo.dsl.algebra.proof import proved
 from optevo.dsl.algebra.scenarios import realistic_scenario
+from optevo.dsl.analysis.deadline import GaveUp
 from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.execute import single
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OPS
 from optevo.dsl.program import FLOAT32_MAX, LR, STEP, WEIGHT_DECAY, Program
-from optevo.dsl.rewrite import inline_constants, with_weight_decay
+from optevo.dsl.rewrite import inline_constants, is_proportional, with_weight_decay
 
 _ROUNDING = 1e-4
 """The relative difference in updates up to which two rules count as one."""
@@ -29,6 +31,8 @@ _SECONDS = 2.0
 _FITTED = 4
 """How many of the nearest built-ins have their constants fitted, besides those built alike."""
 _MAX_NUMBERS = 12
+_KINDS = 0.2, 0.52, 1.5
+"""A constant's default tells a small size from a free factor, a decay rate and a large number."""
 _PLAIN_OPS = ("identity", "negative", "square", "reciprocal", "interpolate", "get_eps")
 
 
@@ -83,16 +87,20 @@ def relative(program: Program) -> Relative:
     simple = simplify_exact(program, _SECONDS)
     named = dict(with_names(simple).constants)
     numbers = _numbers(simple, prune(program))
-    first = sorted(
-        (_scaled(built_in(name), target) for name in BUILT_IN), key=lambda fit: fit.error
-    )
+    starts = {name: _start(built_in(name), program.lr) for name in BUILT_IN}
+    first = sorted((_scaled(each, target) for each in starts.values()), key=lambda fit: fit.error)
     chosen = [fit for fit in first if _build(fit.program) == _build(simple)]
     fits = []
     for fit in dict.fromkeys([*sorted(chosen, key=_plainness), *first[:_FITTED]]):
-        fits.append(fit := _fitted(fit, target, named, numbers))
+        fits.append(fit := _fitted(starts[fit.program.name], target, named, numbers))
         if not _has_sibling(fit.program) and _is_same(program, fit):
             return _described(fit, simple, identical=True)
     return _described(max(fits, key=partial(_nearness, simple)), simple, identical=False)
+
+
+def _start(base: Program, lr: float) -> Program:
+    """Least squares finds the rate only of a rule that is proportional to it."""
+    return base if is_proportional(base) else base.with_constants(lr=lr)
 
 
 def _nearness(program: Program, fit: _Fit) -> float:
@@ -123,7 +131,12 @@ def _is_same(program: Program, fit: _Fit) -> bool:
     if fit.error > _ROUNDING:
         return False
     pair = program, fit.program
-    return proved(*pair, _SECONDS) or not find_counterexample(*pair, tolerance=_ROUNDING)
+    try:
+        return proved(*pair, _SECONDS) or not find_counterexample(
+            *pair, tolerance=_ROUNDING, deadline=time.monotonic() + 5 * _SECONDS
+        )
+    except GaveUp:
+        return False
 
 
 def _behaviour(program: Program) -> Array | None:
@@ -139,18 +152,20 @@ def _numbers(*programs: Program) -> list[float]:
     lines = [line for program in programs for line in inline_constants(program).statements]
     operands = (operand for line in lines for operand in line.operands)
     written = dict.fromkeys(single(x) for x in operands if not isinstance(x, str))
-    return [x for x in written if 0 < x < 1.5 and x != 1][:_MAX_NUMBERS]
+    return [x for x in written if x > 0 and x != 1][:_MAX_NUMBERS]
 
 
-def _fitted(fit: _Fit, target: Array, named: dict[str, float], numbers: Sequence[float]) -> _Fit:
+def _fitted(best: Program, target: Array, named: dict[str, float], numbers: list[float]) -> _Fit:
     """By name, and then one constant at a time: `sign` leaves no gradient to follow."""
-    best = built_in(fit.program.name)
-    free = dict(best.constants)
-    if WEIGHT_DECAY in free and _is_decoupled(best):
+    fit, free = _scaled(best, target), dict(best.constants)
+    if WEIGHT_DECAY in free and _is_decoupled(built_in(best.name)):
         del free[WEIGHT_DECAY]
     rates = [x for number in numbers for x in (number, single(1 - number)) if 0.4 < x < 1.5]
     sizes = [0.0, *(x for x in numbers if x < 0.5)]
-    singly = [{name: x} for name in free for x in (rates if free[name] >= 0.5 else sizes)]
+    choices = sizes, sizes + rates, rates, [x for x in numbers if x >= 1.5]
+    # Free factors first, or an epsilon or a decay rate would bend to make up for a wrong one.
+    ordered = sorted(free, key=lambda name: bisect(_KINDS, free[name]) != 1)
+    singly = [{name: x} for name in ordered for x in choices[bisect(_KINDS, free[name])]]
     tried = {best}
     for values in [{name: named[name] for name in free if name in named}, *singly, *singly]:
         trial = best.with_constants(**values)

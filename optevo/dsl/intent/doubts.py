@@ -13,11 +13,13 @@ from optevo.dsl.rule import EVAL_WEIGHTS, LR, STEP, Rule, Statement
 
 AS_WRITTEN = "as_written"
 
-_CONVENTION = "training subtracts what a program returns, as in 'return lr * g'"
+_CONVENTION = "training subtracts what a program returns"
+_AS_WEIGHTS = "if it is the new weights, return the old ones minus these"
 _RESULTS = {
-    Result.NEGATIVE_UPDATE: f"this would climb the loss: {_CONVENTION}, so change its sign",
+    Result.NEGATIVE_UPDATE: "this would climb the loss: "
+    f"{_CONVENTION}, so change its sign, as in 'return lr * g'; or {_AS_WEIGHTS}",
     Result.WEIGHTS_UPHILL: "this returns the weights, but not moved against the gradient: "
-    + _CONVENTION,
+    f"{_CONVENTION}, as in 'return lr * g'",
 }
 
 
@@ -30,15 +32,22 @@ class Doubt(NamedTuple):
 
 def needs_mark(rule: Rule) -> bool:
     """The mark also tells evaluation weights from a slot that had the name before they existed."""
-    odd = EVAL_WEIGHTS in rule.slots or any(_in_the_text(rule))
+    odd = EVAL_WEIGHTS in rule.slots or _is_named_as_weights(rule) or any(_in_the_text(rule))
     return odd or result_of(rule) is not Result.UPDATE
 
 
 def doubts(rule: Rule) -> Iterator[Doubt]:
     """The likeliest cause first. Returning the new weights is none, as the parser converts it."""
     yield from _in_the_text(rule)
-    if cause := _RESULTS.get(result_of(rule)):
+    if cause := _RESULTS.get(result := result_of(rule)):
         yield Doubt(cause, len(rule.statements))
+    if result is Result.UPDATE and _is_named_as_weights(rule):
+        cause = f"{_CONVENTION}, so call the result 'update'; or {_AS_WEIGHTS}"
+        yield Doubt(cause, len(rule.statements))
+
+
+def _is_named_as_weights(rule: Rule) -> bool:
+    return stem(rule.returns[0]) == stem(rule.weights)
 
 
 def _in_the_text(rule: Rule) -> Iterator[Doubt]:

@@ -32,11 +32,17 @@ def _is_state(name: str, start: float) -> bool:
     return is_count(name) or name == PROGRESS or not (start or is_constant(name))
 
 
-def free_names(function: ast.FunctionDef) -> set[str]:
-    """Those that the body takes from outside."""
+def outer_names(function: ast.FunctionDef, module: Module) -> set[str]:
+    """The constants above the functions that this one reads."""
+    if not module.constants:
+        return set()
     names = [x for line in function.body for x in ast.walk(line) if isinstance(x, ast.Name)]
     assigned = {each.id for each in names if isinstance(each.ctx, ast.Store)}
-    return {each.id for each in names} - assigned - {*parameters(function)}
+    return (
+        {each.id for each in names if each.id in module.constants}
+        - assigned
+        - {*parameters(function)}
+    )
 
 
 def opened(
@@ -51,7 +57,7 @@ def opened(
     for node, cause in unsupported(function):
         body.fail(node, cause)
     to_ops(function, module.imports, {*custom}, body.fail)
-    for name in sorted(module.constants.keys() & free_names(function) - body.defined):
+    for name in outer_names(function, module) - body.defined:
         body.numbers[name] = outer_constants(module, origin)[name]
     for assignment in function.body[:-1]:
         body.assignment(assignment)

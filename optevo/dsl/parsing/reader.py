@@ -20,13 +20,14 @@ class Reader:
     def __init__(self, module: Module, name: str) -> None:
         *helpers, self._function = module.functions
         custom = functions.custom_ops(helpers, module, name)
-        functions.refuse_uncalled(module.functions, name)
+        if helpers:
+            functions.refuse_uncalled(module.functions, name)
         if cause := parameter_fault(self._function):
             raise InputError(f"{name}, line {self._function.lineno}: {cause}")
         outer = functions.outer_constants(module, name)
         # An op has the number written into it, so a tuner must not change it for the rest alone.
-        own = functions.free_names(self._function).difference(*map(functions.free_names, helpers))
-        named = {key: value for key, value in outer.items() if key in own}
+        *shared, own = (functions.outer_names(each, module) for each in module.functions)
+        named = {key: value for key, value in outer.items() if key in own.difference(*shared)}
         self._body = functions.opened(self._function, module, name, custom, named)
         last = self._function.body[-1]
         values = _returned(last, self._body)
