@@ -27,23 +27,22 @@ with tempfile.TemporaryDirectory() as folder:
 torch.manual_seed(0)
 pairs = torch.cartesian_prod(torch.arange(DIGITS), torch.arange(DIGITS))
 sums = pairs.sum(1) % DIGITS
-embedding = nn.Embedding(DIGITS, 16)
-layers = nn.Sequential(nn.Flatten(), nn.Linear(32, 64), nn.GELU(), nn.Linear(64, DIGITS))
-
-optimizer = Optimizer(
-    [
-        {"params": layers.parameters(), "weight_decay": 0.01},
-        # An embedding has its outputs on the last axis, where a Linear has them on the first.
-        {"params": embedding.parameters(), "output_axis": -1},
-    ]
+model = nn.Sequential(
+    nn.Embedding(DIGITS, 16), nn.Flatten(), nn.Linear(32, 64), nn.GELU(), nn.Linear(64, DIGITS)
 )
+
+# The model's layers tell the rule what each tensor is, such as an embedding or the head.
+optimizer = Optimizer(model, weight_decay=0.01, total_steps=STEPS)
 scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
 
 for step in range(STEPS):
     optimizer.zero_grad()
-    loss = nn.functional.cross_entropy(layers(embedding(pairs)), sums)
+    loss = nn.functional.cross_entropy(model(pairs), sums)
     loss.backward()
     optimizer.step()
     scheduler.step()
     if step % 100 == 0 or step == STEPS - 1:
         print(f"step {step:3}  training loss {loss.item():.4f}")
+
+optimizer.eval()  # A rule such as schedule_free_adamw scores other weights than it trains.
+print(f"evaluation loss {nn.functional.cross_entropy(model(pairs), sums).item():.4f}")

@@ -57,7 +57,7 @@ def _traced(task: Task) -> list[Tensor]:
 
 def _one_hot_inputs(task: Task, batch: Tree) -> list[bool]:
     """For each array of a batch, whether it comes already encoded, which no trace shows."""
-    if jax.tree.structure(batch) != jax.tree.structure(task.validation):
+    if len({jax.tree.structure(batch), jax.tree.structure(task.validation)}) > 1:
         return [False] * len(jax.tree.leaves(batch))
     arrays = [np.asarray(array[:256]) for array in jax.tree.leaves(task.validation)]
     return [

@@ -27,106 +27,22 @@ from optevo.dsl.ops import OPS, SPELLINGS, Op, Scope
 from optevo.dsl.shapes import Shape
 from optevo.errors import InputError
 from tests.support.commands import ROOT
+from tests.support.exports import (
+    EVERY_ROLE,
+    TARGETS,
+    agrees_if_stable,
+    assert_agrees,
+    module,
+    problem,
+    to_torch,
+    train_torch,
+)
 from tests.support.programs import case, program_using, random_programs
-
-STEPS = 200
-SHAPES = ((2, 3, 4), (5,))
-TARGETS = ("optax", "torch")
-
-
-def module(program, to):
-    namespace = {}
-    exec(compile(export(optevo.load(program), to), to, "exec"), namespace)
-    return namespace
-
-
-def problem(shapes=SHAPES, steps=STEPS, jitter=0.0):
-    """Weights, and noise for each step. Where both are zero, so is the gradient."""
-    rng, other = np.random.default_rng(0), np.random.default_rng(1)
-
-    def draw(shape, scale):
-        values = scale * rng.normal(size=shape) * (1 + jitter * other.normal(size=shape))
-        return np.array(values, np.float32)
-
-    weights = [draw(shape, 0.3) for shape in shapes]
-    noise = [draw((steps, *shape), 0.1) for shape in shapes]
-    weights[1][0] = noise[1][:, 0] = 0
-    return weights, noise
-
-
-def schedule(count):
-    return 1 - count / 400
-
-
-def jax_trainer(make, lr):
-    tx = make(lambda count: lr * schedule(count))
-
-    def step(carry, noise):
-        params, state = carry
-        grads = [0.1 * w + each for w, each in zip(params, noise, strict=True)]
-        updates, state = tx.update(grads, state, params)
-        return (optax.apply_updates(params, updates), state), None
-
-    def train(weights, noise):
-        return jax.lax.scan(step, (weights, tx.init(weights)), noise)[0][0]
-
-    return jax.jit(train, compiler_options={"xla_backend_optimization_level": 0})
-
-
-def to_torch(array):
-    """Outputs first, and the other axes in another order too, as in a convolution."""
-    return torch.tensor(np.array(np.transpose(array), order="C"))
-
-
-def train_torch(optimizer, params, noise):
-    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, schedule)
-    for step in zip(*noise, strict=True):
-        for param, each in zip(params, step, strict=True):
-            param.grad = 0.1 * param + to_torch(each).to(param.dtype)
-        before = [param.grad.clone() for param in params]
-        optimizer.step()
-        scheduler.step()
-        for param, gradient in zip(params, before, strict=True):
-            assert torch.equal(param.grad, gradient) or gradient.isnan().any()
-    return [param.float().numpy().T for param in params]
-
-
-def distance(weights, expected, start):
-    """The largest error, as a share of how far training moved the weights."""
-    found, expected, start = (np.concatenate([np.ravel(x) for x in each], dtype=float)
-                              for each in (weights, expected, start))  # fmt: skip
-    with np.errstate(invalid="ignore"):
-        return np.max(np.abs(found - expected)) / (np.max(np.abs(expected - start)) + 1e-3)
-
-
-def engine(program, **constants):
-    return jax_trainer(lambda rate: optevo.optimizer(program, rate, **constants), program.lr)
-
-
-def assert_agrees(program, expected=None, shapes=SHAPES, steps=STEPS, tolerance=1e-3, **constants):
-    weights, noise = problem(shapes, steps)
-    expected = expected or engine(program, **constants)(weights, noise)
-    make = module(program, "optax")["optimizer"]
-    found = jax_trainer(lambda rate: make(rate, **constants), program.lr)(weights, noise)
-    assert distance(found, expected, weights) < tolerance, export(program, "optax")
-    params = [to_torch(each) for each in weights]
-    found = train_torch(module(program, "torch")["Optimizer"](params, **constants), params, noise)
-    assert distance(found, expected, weights) < tolerance, export(program, "torch")
-
-
-def agrees_if_stable(program):
-    """No two back ends agree on a rule that diverges, or that magnifies a rounding error."""
-    train, (weights, noise) = engine(program), problem()
-    expected = train(weights, noise)
-    stable = distance(train(*problem(jitter=1e-6)), expected, weights) < 1e-4
-    if stable:
-        assert_agrees(program, expected, tolerance=2e-3)
-    return stable
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_ins_agree_with_the_engine(name):
-    assert_agrees(optevo.load(name), weight_decay=0.1)
+    assert_agrees(optevo.load(name), shapes=EVERY_ROLE, weight_decay=0.1)
 
 
 @pytest.mark.parametrize("first", range(0, len(OPS), 7))
@@ -161,7 +77,10 @@ def test_random_programs_agree_with_the_engine():
     ],
 )
 def test_values_that_share_memory_or_are_smaller_than_the_weights(body):
-    assert_agrees(optevo.parse(f"def train(w, g, a, b, step, lr=0.01, *, c=0.0): {body}"), steps=20)
+    assert_agrees(
+        optevo.parse(f"@as_written\ndef train(w, g, a, b, step, lr=0.01, *, c=0.0): {body}"),
+        steps=20,
+    )
 
 
 def test_the_raw_discovery_agrees_with_the_engine():
@@ -201,7 +120,7 @@ def test_division_stays_guarded_whatever_epsilon_is(eps):
 )
 def test_scalar_arithmetic_never_raises(value, expected):
     signature = "w, g, step, lr, *, zero=0, minus=-1, big=1e30"
-    program = optevo.parse(f"def train({signature}): return g * ({value})")
+    program = optevo.parse(f"@as_written\ndef train({signature}): return g * ({value})")
     param, ones = torch.zeros(1), jnp.ones(1)
     param.grad = torch.ones(1)
     module(program, "torch")["Optimizer"]([param], zero=0, minus=-1).step()
@@ -229,13 +148,13 @@ def test_a_users_names_clash_with_nothing(shift):
 
 
 def test_a_constant_that_a_signature_cannot_take_gets_an_underscore():
-    signature = "w, g, *, self=1, self_=1, params=1, learning_rate=1, __x=1"
-    body = "g * (self + self_ + params + learning_rate + __x)"
+    signature = "w, g, *, self=1, self_=1, params=1, transformation=1, __x=1"
+    body = "g * (self + self_ + params + transformation + __x)"
     program = optevo.parse(f"def train({signature}): return {body}")
     param = torch.zeros(1)
     param.grad = torch.ones(1)
     module(program, "torch")["Optimizer"]([param], self__=2, params_=3, _x=4).step()
-    tx = module(program, "optax")["optimizer"](self=2, learning_rate_=3, _x=4)
+    tx = module(program, "optax")["optimizer"](self=2, transformation_=3, _x=4)
     assert param.item() == tx.update(jnp.ones(1), tx.init(jnp.ones(1)))[0].item() == -11
 
 
@@ -248,15 +167,20 @@ def test_a_name_and_a_summary_stay_text(to):
 
 @pytest.mark.parametrize("to", TARGETS)
 def test_a_file_is_short_and_has_only_what_it_needs(to):
-    allowed = {"functools", "math", "typing", *({"jax", "optax"} if to == "optax" else {"torch"})}
+    allowed = {*sys.stdlib_module_names, *({"jax", "optax"} if to == "optax" else {"torch"})}
     for program in [*map(optevo.load, BUILT_IN), *random_programs(40, seed=1)]:
         source = export(program, to)
         nodes = list(ast.walk(tree := ast.parse(source)))
         imported = {node.names[0].name for node in nodes if isinstance(node, ast.Import)}
+        imported |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
         assert {name.partition(".")[0] for name in imported} <= allowed
         defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
-        assert defined - {node.id for node in nodes if isinstance(node, ast.Name)} <= {"optimizer"}
-        assert max(map(len, source.splitlines())) <= 100 and source.count("\n") < 200, source
+        unused = defined - {node.id for node in nodes if isinstance(node, ast.Name)}
+        assert unused <= {"optimizer", "eval_params", "tensors"}
+        assert max(map(len, source.splitlines())) <= 100, source
+        scopes = {OPS[each.op].scope for each in prune(program).statements}
+        if not scopes & {Scope.TENSOR, Scope.ROLE}:
+            assert source.count("\n") < 200 and "class Tensor" not in source
     assert "update = jnp.sign((1 - b1) * g + b1 * m)" in export(optevo.load("lion"), "optax")
 
 

@@ -107,12 +107,13 @@ def test_scalar_and_per_tensor_slots_keep_their_types_in_a_scan():
         ("lion", 3 * 3 * 20 * 50),
         (case("raw-discovery"), 3 * 3 * 20 * 50),
         ("adafactor", 180 + 50),
-        ("muon", 180 * 50 + 50),
+        ("muon", 180 * 50),
         ("shampoo", 180 * 50 + 180 * 180 + 50 * 50),
     ],
 )
 def test_a_slot_takes_only_the_memory_of_its_shape(program, numbers):
-    state = jax.eval_shape(optevo.optimizer(program).init, np.zeros((3, 3, 20, 50), np.float32))
+    tx = optevo.optimizer(program, tensors={"*": "hidden"})
+    state = jax.eval_shape(tx.init, np.zeros((3, 3, 20, 50), np.float32))
     assert sum(leaf.size for leaf in jax.tree.leaves(state.slots)) == numbers
 
 

@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import jax
 import jax.numpy as jnp
@@ -108,7 +108,7 @@ def test_the_manuals_task_trains_and_what_it_prints_stays_out_of_the_json(path):
 
 
 def test_the_manual_lists_every_field():
-    assert all(f"| `{name}` |" in MANUAL for name in optevo.Task.__dataclass_fields__)
+    assert all(f"| `{each.name}` |" in MANUAL for each in fields(optevo.Task))
 
 
 def test_an_edit_is_seen_at_once_but_comments_and_moves_are_no_change(path):

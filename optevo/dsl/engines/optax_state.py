@@ -26,10 +26,11 @@ def evaluation_weights(state: Any, params: Any, kind: type[tuple[Any, Any]]) -> 
             w if isinstance(x, optax.MaskedNode) else jnp.where(started, x, w).astype(w.dtype)
             for x, w in zip(held, leaves, strict=True)
         ]
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def progress_after(updates: Any, total_steps: Any) -> Any:
     # Without the barrier XLA multiplies by a reciprocal, and 20 of 200 steps fall short of 0.1.
-    total = jax.lax.optimization_barrier(jnp.asarray(total_steps, float))
+    barrier: Any = jax.lax.optimization_barrier
+    total = barrier(jnp.asarray(total_steps, float))
     return jnp.minimum(updates / total, 1.0)

@@ -2,30 +2,72 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from optevo.dsl.algebra.readable import readable
-from optevo.dsl.export.lines import free_name
+from optevo.dsl.analysis.plan import plan
+from optevo.dsl.export.copies import Copies
+from optevo.dsl.export.helpers import Helpers, shape_source
+from optevo.dsl.export.lines import Rule, free_name
 from optevo.dsl.export.to_optax import OptaxTranslator
 from optevo.dsl.export.to_torch import TorchTranslator
-from optevo.dsl.program import Program
+from optevo.dsl.export.translator import Translator
+from optevo.dsl.layouts.needs import ORDERLESS, layer_ops, needs_of
+from optevo.dsl.program import EVAL_WEIGHTS, LR, PROGRESS, Program
+from optevo.dsl.shapes import Shape
+from optevo.dsl.tensors import ROLES, Role
 from optevo.errors import InputError, unknown
 
-TARGETS = {"optax": OptaxTranslator, "torch": TorchTranslator}
+TARGETS: dict[str, type[Translator]] = {"optax": OptaxTranslator, "torch": TorchTranslator}
 _WIDTH = 100
+_COPIED = {"progress": ("settings:check_total_steps",), "rateless": ("settings:refuse_rate",)}
+_FILE_NAMES = (
+    "widen",
+    "in_lockstep",
+    "tensors",
+    "RULES",
+    "NEEDS",
+    "SLOTS",
+    "rule",
+    *(f"{role}_rule" for role in ROLES),
+)
+
+
+class _Variant(NamedTuple):
+    name: str
+    roles: list[Role]
+    rule: Rule
+    slots: list[str]
 
 
 def export(program: Program, to: str) -> str:
     """The text of a Python module that needs only the library `to`: "optax" or "torch"."""
     if to not in TARGETS:
         raise InputError(unknown("export target", to, TARGETS))
-    translator = TARGETS[to](readable(program))
-    rule = translator.rule()
-    keywords = _keywords(translator.constants, translator.reserved_keywords)
-    zeros = translator.zeros()
-    helpers = translator.helpers.needed_by([*rule.lines, *zeros.values()])
+    kind, program = TARGETS[to], readable(program)
+    needs, shapes = needs_of(program), plan(program).shapes
+    features = {
+        "layouts": any(needs.values()),
+        "progress": program.reads(PROGRESS),
+        "evaluation": EVAL_WEIGHTS in program.slots,
+        "rateless": not program.reads(LR),
+    }
+    wanted = [x for table in (_COPIED, kind.copied) for name, x in table.items() if features[name]]
+    copies = Copies(*chain(*wanted))
+    helpers = Helpers(kind.library, kind.written, {*_FILE_NAMES, *kind.file_names, *copies.names})
+    translator, variants = _variants(kind, program, helpers)
+    keywords = _keywords(
+        translator.constants,
+        {*kind.reserved_keywords, "tensors", "check_total_steps", "refuse_rate"},
+    )
+    slots = {name: shapes[name] for name in program.slots}
+    lines = [line for variant in variants for line in variant.rule.lines]
+    called = helpers.needed_by(["\n".join(lines), *(shape_source(x, "w") for x in slots.values())])
+    imports = [f"import {module}" for module in helpers.imports_of(called)]
     # What is rendered is Python, so a user's text is escaped for that and not for HTML.
     templates = Environment(
         loader=PackageLoader(__name__),
@@ -42,16 +84,47 @@ def export(program: Program, to: str) -> str:
     return templates.get_template(f"{to}.py.jinja").render(
         name=Path(program.name).name,
         translator=translator,
-        program=translator.program,
-        rule=rule,
-        zeros=zeros,
+        program=program,
+        variants=variants,
+        sums=len(translator.totals),
+        slots=slots,
         keywords=keywords,
-        helpers=helpers,
-        imports=translator.helpers.imports_of(helpers),
+        needs=needs,
+        ordered=any(layer_ops(program, role) - ORDERLESS for role in ROLES),
+        helpers=called,
+        copies=_spaced(copies.sources.values()),
+        imports=copies.standard_imports(*imports, *["from typing import NamedTuple"] * kind.traces),
+        shape_source=shape_source,
+        TREE=Shape.TREE,
+        **features,
     )
 
 
-def _keywords(constants: dict[str, float], reserved: frozenset[str]) -> dict[str, float]:
+def _variants(
+    kind: type[Translator], program: Program, helpers: Helpers
+) -> tuple[Translator, list[_Variant]]:
+    """A rule for each role, but one for all the roles that the program treats alike."""
+    found: list[_Variant] = []
+    for role in ROLES:
+        translator = kind(program, role, helpers)
+        rule = translator.rule()
+        if not (same := [each for each in found if each.rule == rule]):
+            found.append(_Variant(f"{role}_rule", [], rule, [x.name for x in translator.slots]))
+        (same or found)[-1].roles.append(role)
+    return translator, found if found[1:] else [found[0]._replace(name="rule")]
+
+
+def _spaced(definitions: Iterable[str]) -> str:
+    """With blank lines between them, except between two constants."""
+    text, was_constant = "", False
+    for each in definitions:
+        is_constant = not each.startswith(("def ", "class ", "@"))
+        text += "\n" * (1 if was_constant and is_constant else 3) + each
+        was_constant = is_constant
+    return text.strip()
+
+
+def _keywords(constants: dict[str, float], reserved: set[str]) -> dict[str, float]:
     """The constants under their own names, but for the few that a signature cannot take."""
     keywords: dict[str, float] = {}
     for name, default in constants.items():

@@ -1,5 +1,6 @@
 """A piece of exported source, before it is known what its operands will be called."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import count
@@ -50,6 +51,32 @@ class Expression:
 
 
 Value = Expression | float
+
+
+@dataclass(eq=False)
+class Choice(Expression):
+    """An `if` and its `else`. Its operands are the condition, the weights, and all else it reads.
+
+    Attributes:
+        sides: The values that each gives to the `outcomes`.
+        outcomes: Its variables, of which each has the choice as its one operand.
+        traced: Whether JAX may have to decide it, so that the sides must be functions.
+    """
+
+    sides: tuple[list[Value], ...] = ()
+    outcomes: list[Expression] = field(default_factory=list)
+    traced: bool = False
+
+
+def reachable(roots: Iterable[Value], since: int = -1) -> list[Expression]:
+    """What `roots` are made of, in order, without looking into those made before `since`."""
+    found: set[Expression] = set()
+    waiting = list(roots)
+    while waiting:
+        if isinstance(each := waiting.pop(), Expression) and each not in found:
+            found.add(each)
+            waiting += each.operands if each.order > since else ()
+    return sorted(found, key=lambda each: each.order)
 
 
 def shape_of(value: Value) -> Shape:

@@ -26,9 +26,9 @@ _SHAPES = {
 """`Shape.of` for each shape alone, so that a file need not carry the whole enum."""
 
 
-def shape_source(shape: Shape) -> str:
-    """The source of the array shape that a factored slot has, for a tensor `w`."""
-    return f"{shape.name.lower()}_shape(w.shape)" if shape > Shape.TENSOR else "()"
+def shape_source(shape: Shape, layer: str) -> str:
+    """The source of the array shape that a factored value has, given that of the layer's."""
+    return f"{shape.name.lower()}_shape({layer})" if shape > Shape.TENSOR else "()"
 
 
 class Helpers:
@@ -53,7 +53,7 @@ class Helpers:
     @property
     def callable(self) -> set[str]:
         """The names that a rule may call, and so must not give to a variable."""
-        return {self.library, "float", *self._sources}
+        return {self.library, "float", "then", "otherwise", *self._sources}
 
     def for_op(self, op: Op) -> str:
         """The function that computes a primitive."""

@@ -1,14 +1,16 @@
 """From expressions to the lines of a function: what gets a variable, and what is overwritten."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from optevo.dsl.export.expression import Binding, Expression, Value
+from optevo.dsl.export.expression import Binding, Choice, Expression, Value, reachable
 
 _LONGEST_EXPRESSION = 80
+_COMPARISONS = ("less",), ("less_equal",), ("equal",)
 
 
 class Rule(NamedTuple):
@@ -31,21 +33,15 @@ def write_rule(
     inputs: Sequence[Expression],
     results: Sequence[Value],
     reserved: Iterable[str],
-    effects: Sequence[Expression] = (),
+    effects: Sequence[Value] = (),
 ) -> Rule:
     """A function of `inputs` that computes `results` and also runs the statements `effects`."""
     # The weights keep their variable to the end, since they give other values shape and type.
     roots = [inputs[0], *results, *effects]
-    expressions = _reachable(roots)
-    uses = Counter([*roots, *(operand for each in expressions for operand in each.operands)])
-    own_line = _with_own_line(expressions, {*inputs, *roots}, uses)
-    writer = _Writer(uses, {*reserved}, {each.name for each in (*inputs, *expressions)})
+    expressions = reachable(roots)
+    writer = _Writer({*reserved}, {each.name for each in (*inputs, *expressions)})
     parameters = [writer.declare(each, each.name) for each in inputs]
-    lines = [
-        writer.text(each).text if each in effects else writer.assignment(each)
-        for each in expressions
-        if each in own_line and each not in inputs
-    ]
+    lines = writer.lines([each for each in expressions if each not in inputs], roots, effects)
     return Rule(parameters, lines, [writer.text(result).text for result in results])
 
 
@@ -58,16 +54,6 @@ def free_name(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def _reachable(roots: Iterable[Value]) -> list[Expression]:
-    found: set[Expression] = set()
-    waiting = list(roots)
-    while waiting:
-        if isinstance(each := waiting.pop(), Expression) and each not in found:
-            found.add(each)
-            waiting += each.operands
-    return sorted(found, key=lambda each: each.order)
-
-
 def _with_own_line(
     expressions: Sequence[Expression], roots: set[Value], uses: Counter[Value]
 ) -> set[Value]:
@@ -77,18 +63,24 @@ def _with_own_line(
         for each in expressions
         if each.name or uses[each] > 1 or each.binding is Binding.STATEMENT
     }
+    for choice in (each for each in expressions if isinstance(each, Choice)):
+        own_line.update(choice.operands[1:], choice.outcomes)
     drafts: dict[Expression, _Text] = {}
 
     def draft(value: Value) -> _Text:
         if not isinstance(value, Expression):
             return _literal(value)
-        return _Text(value.name or value.spare_name) if value in own_line else drafts[value]
+        named = value in own_line or value not in drafts
+        return _Text(value.name or value.spare_name) if named else drafts[value]
+
+    def longest(each: Expression) -> str:
+        operands = list(map(draft, each.operands))
+        return max(each.template.format(*operands), each.in_place.format(*operands), key=len)
 
     for each in expressions:
         nested = [operand for operand in each.operands if isinstance(operand, Expression)]
         nested.sort(key=lambda operand: len(draft(operand).text))
-        template = max(each.template, each.in_place, key=len)
-        while len(text := template.format(*map(draft, each.operands))) > _LONGEST_EXPRESSION:
+        while len(text := longest(each)) > _LONGEST_EXPRESSION:
             if not nested:
                 break
             own_line.add(nested.pop())
@@ -99,8 +91,8 @@ def _with_own_line(
 class _Writer:
     """Writes expressions in the order in which they will run, and so knows what is still needed."""
 
-    def __init__(self, uses: Counter[Value], reserved: set[str], wanted: set[str]) -> None:
-        self._uses_left = uses
+    def __init__(self, reserved: set[str], wanted: set[str]) -> None:
+        self._uses_left = Counter[Value]()
         self._reserved = reserved
         self._wanted = wanted
         self._variables: dict[Expression, str] = {}
@@ -112,11 +104,64 @@ class _Writer:
         self._variables[expression], self._holders[name] = name, expression
         return name
 
-    def assignment(self, expression: Expression) -> str:
-        value = self.text(expression).text
-        name = expression.name or self._spare(expression.spare_name)
+    def lines(
+        self,
+        expressions: Sequence[Expression],
+        roots: Sequence[Value],
+        effects: Sequence[Value],
+        *,
+        inline: bool = False,
+    ) -> list[str]:
+        """Those that compute `roots`. Whatever they read beyond `expressions` has a variable."""
+        self._uses_left.update([*roots, *(x for each in expressions for x in each.operands)])
+        own_line = _with_own_line(expressions, set() if inline else {*roots}, self._uses_left)
+        lines = []
+        for each in expressions:
+            if isinstance(each, Choice):
+                lines += self._choice(each)
+            elif each in effects and self._uses_left[each] == 1:
+                lines.append(self.text(each).text)
+            elif each in own_line and each not in self._variables:
+                value = self.text(each).text
+                lines.append(f"{self._assigned([each])[0]} = {value}")
+        return lines
+
+    def _assigned(self, expressions: Sequence[Expression]) -> list[str]:
         self._holders = {held: by for held, by in self._holders.items() if self._uses_left[by]}
-        return f"{self.declare(expression, name)} = {value}"
+        return [self.declare(x, x.name or self._spare(x.spare_name)) for x in expressions]
+
+    def _choice(self, choice: Choice) -> list[str]:
+        condition, *outside = choice.operands
+        test, weights = self.text(condition).text, self.text(outside[0]).text
+        if isinstance(condition, Expression) and condition.meaning[:1] in _COMPARISONS:
+            test = re.sub(r"^1\.0 \* \((.*)\)$", r"\1", test)
+        sides = [self._side(side, outside) for side in choice.sides]
+        self._uses_left.subtract(choice.operands)
+        self._viewed.update(outside)
+        names = self._assigned(choice.outcomes)
+        lines = []
+        heads = ("def then():", "def otherwise():") if choice.traced else (f"if {test}:", "else:")
+        for head, (body, values) in zip(heads, sides, strict=True):
+            changed = {name: x for name, x in zip(names, values, strict=True) if name != x}
+            if choice.traced:
+                body.append(f"return [{', '.join(values)}]")
+            elif changed:
+                body.append(f"{', '.join(changed)} = {', '.join(changed.values())}")
+            if body or head != "else:":
+                lines += [head, *(f"    {line}" for line in body or ["pass"])]
+        if choice.traced:
+            lines.append(f"[{', '.join(names)}] = choose({test}, then, otherwise, {weights}.dtype)")
+        return lines
+
+    def _side(self, values: list[Value], outside: list[Value]) -> tuple[list[str], list[str]]:
+        """It leaves what is outside as it is, since either side may be the one that runs."""
+        inner = _Writer({*self._reserved, *self._holders}, self._wanted)
+        inner._variables, inner._viewed = dict(self._variables), set(outside)
+        since = max((each.order for each in outside if isinstance(each, Expression)), default=-1)
+        made = [each for each in reachable(values, since) if each.order > since]
+        inner._wanted.update(each.name for each in made)
+        lines = inner.lines(made, values, (), inline=len(values) == 1)
+        return lines, [inner.text(value).text for value in values]
 
     def text(self, value: Value) -> _Text:
         if not isinstance(value, Expression):

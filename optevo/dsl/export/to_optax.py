@@ -1,47 +1,61 @@
 """The rule in `jax.numpy`, as the program has it, since XLA does the fusing."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 
+from optevo.dsl.analysis.typecheck import join
 from optevo.dsl.export.expression import Expression, Value, is_number, shape_of
-from optevo.dsl.export.helpers import Helpers, shape_source
+from optevo.dsl.export.helpers import shape_source
 from optevo.dsl.export.lines import Rule, write_rule
 from optevo.dsl.export.translator import Translator, infix
 from optevo.dsl.ops import Op
-from optevo.dsl.program import Program
 from optevo.dsl.shapes import Shape
 
-_FILE_NAMES = (
-    *("jax", "optax", "NamedTuple", "State", "callable", "map", "zip", "range", "sum"),
-    *("rule", "optimizer", "transformation", "widen", "in_lockstep"),
-)
+_CHOOSE = '''def choose(condition, then, otherwise, dtype):
+    """Runs only the side that is taken."""
+    sides = [lambda f=f: [jnp.asarray(x, dtype) for x in f()] for f in (then, otherwise)]
+    if isinstance(condition, jax.core.Tracer):
+        return jax.lax.cond(condition != 0, *sides)
+    return sides[0]() if condition else sides[1]()  # Outside jit, a cond compiles at every call.'''
 
 
 class OptaxTranslator(Translator):
+    library, written, traces = "jnp", MappingProxyType({"choose": _CHOOSE}), True
+    file_names = (
+        *("jax", "optax", "NamedTuple", "State", "callable", "map", "zip", "range", "sum"),
+        *("optimizer", "transformation", "eval_params", "zeros", "on_tensor"),
+    )
+    copied = MappingProxyType(
+        {
+            "layouts": ("layouts.trees:settled_in", "layouts.trees:tensors_of_model"),
+            "progress": ("engines.optax_state:progress_after",),
+            "evaluation": ("engines.optax_state:evaluation_weights",),
+        }
+    )
     reserved_keywords = frozenset({"learning_rate", "transformation"})
 
-    def __init__(self, program: Program) -> None:
-        super().__init__(program, Helpers("jnp", {}, _FILE_NAMES), rate_is_number=False)
-
     def rule(self) -> Rule:
-        update, *slots = self.run()
+        update, *following = self.run()
         if self.adds_decay:
             update = self.decayed(update)
-        elif shape_of(update) is not Shape.TREE:
-            update = self.spread(update)
+        update = self._whole(update, Shape.TREE)
         if isinstance(update, Expression):
             update.name = update.name or "update"
-        return write_rule(self.inputs, [update, *slots], self.helpers.callable)
+        slots = [self._whole(x, slot.shape) for x, slot in zip(following, self.slots, strict=True)]
+        return write_rule(self.inputs, [update, *slots], self.helpers.callable, self.totals)
 
-    def zeros(self) -> dict[str, str]:
-        return {
-            slot.name: "jnp.zeros_like(w)"
-            if slot.shape is Shape.TREE
-            else f"jnp.zeros({shape_source(slot.shape)}, w.dtype)"
-            for slot in self.slots
-        }
+    def _whole(self, value: Value, shape: Shape) -> Value:
+        fits = shape <= Shape.TENSOR or shape_of(value) is shape
+        return value if fits else self.spread(value, shape)
 
-    def spread(self, value: Value) -> Value:
-        return Expression("jnp.full_like({0}, {1})", (self.weights, value), Shape.TREE)
+    def spread(self, value: Value, shape: Shape = Shape.TREE) -> Value:
+        template = f"jnp.full({shape_source(shape, '{0}.shape')}, {{1}}, {{0}}.dtype)"
+        template = "jnp.full_like({0}, {1})" if shape is Shape.TREE else template
+        return Expression(template, (self.weights, value), shape)
+
+    def outcome(self, sides: Sequence[Value | None], *, stored: bool) -> list[Value]:
+        given = [each or 0.0 for each in sides]
+        return [self._whole(each, join([*map(shape_of, given)])) for each in given]
 
     def element(self, op: Op, operands: Sequence[Value]) -> Value:
         if written := self.operator(op, operands):

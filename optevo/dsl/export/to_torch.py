@@ -5,18 +5,19 @@ product or quotient that it adds, as in `torch.optim`. An op with no idiom here 
 """
 
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
-from optevo.dsl.execute import single
-from optevo.dsl.export.expression import Expression, Value, is_number
-from optevo.dsl.export.helpers import Helpers, shape_source
+from optevo.dsl.analysis.typecheck import join
+from optevo.dsl.export.expression import Expression, Value, is_number, shape_of
+from optevo.dsl.export.facts import complements, fits_float32, floor_of, memory_of
+from optevo.dsl.export.helpers import shape_source
 from optevo.dsl.export.lines import Rule, write_rule
 from optevo.dsl.export.translator import Translator, fields, infix
-from optevo.dsl.ops import OPS, Fact, Op
-from optevo.dsl.program import LR, WEIGHT_DECAY, Program
+from optevo.dsl.ops import Op
+from optevo.dsl.program import LR, WEIGHT_DECAY
 from optevo.dsl.shapes import Shape
 
-_FILE_NAMES = ("Optimizer", "rule", "widen", "in_lockstep", "zip", "range", "sum", "abs", "super")
 _WRITTEN = {
     "cbrt": """def cbrt(x):
     return x.sign() * x.abs() ** (1 / 3)""",
@@ -37,6 +38,7 @@ def scalar(function, *numbers):
 }
 _METHODS = {"abs": "abs{}()", "sign": "sign{}()", "exp": "exp{}()", "sqrt": "abs{}().sqrt_()"}
 _IN_PLACE = {"add": "add_", "subtract": "sub_", "multiply": "mul_", "divide": "div_"}
+_IN_PLACE |= {"remainder": "remainder_"}
 
 
 class _Term(NamedTuple):
@@ -48,21 +50,30 @@ class _Term(NamedTuple):
 
 
 class TorchTranslator(Translator):
+    library, written, traces = "torch", MappingProxyType(_WRITTEN), False
+    file_names = ("Optimizer", "zip", "range", "sum", "abs", "super", "layers_of", "put_back")
+    copied = MappingProxyType(
+        {
+            "layouts": (
+                "layouts.modules:settled_for",
+                "layouts.modules:tensors_of_module",
+                "layouts.modules:models_behind",
+            )
+        }
+    )
     # The last four are keys of a parameter group, where the constants live too.
     reserved_keywords = frozenset(
-        {"self", "super", "params", "param_names", "initial_lr", "differentiable", "output_axis"}
+        {"self", "super", "params", "model", "hasattr", "models_behind", "settled_for", "NEEDS"}
+        | {"param_names", "initial_lr", "differentiable", "output_axis"}
     )
-
-    def __init__(self, program: Program) -> None:
-        super().__init__(program, Helpers("torch", _WRITTEN, _FILE_NAMES), rate_is_number=True)
 
     def rule(self) -> Rule:
         """Takes the update from the weights itself, and gives only the slots."""
         update, *following = self.run()
         slots: list[Value] = []
         for slot, value in zip(self.slots, following, strict=True):
-            slots.append(self._stored(value, slots, slot.name))
-        effects = []
+            slots.append(self._stored(self._whole(value, slot.shape), slots, slot.name))
+        effects = list(self.totals)
         if self.adds_decay and self.program.reads(self.program.weights):
             update = self.decayed(update)
         elif self.adds_decay:
@@ -72,23 +83,31 @@ class TorchTranslator(Translator):
         step.template = step.in_place
         return write_rule(self.inputs, slots, self.helpers.callable, [*effects, step])
 
-    def zeros(self) -> dict[str, str]:
-        return {
-            slot.name: "torch.zeros_like(w)"
-            if slot.shape is Shape.TREE
-            else f"w.new_zeros({shape_source(slot.shape)})"
-            for slot in self.slots
-        }
+    def spread(self, value: Value, shape: Shape = Shape.TREE) -> Value:
+        like = "_as({1})" if shape is Shape.TREE else f"({shape_source(shape, '{1}.shape')})"
+        return Expression("{0:atom}.expand" + like, (self._tensor(value), self.weights), shape)
 
-    def spread(self, value: Value) -> Value:
-        operands = (self._tensor(value), self.weights)
-        return Expression("{0:atom}.expand_as({1})", operands, Shape.TREE)
+    def outcome(self, sides: Sequence[Value | None], *, stored: bool) -> list[Value]:
+        given = [each or 0.0 for each in sides]
+        if None in sides or all(map(is_number, given)):
+            return given
+        whole = [self._whole(each, join([*map(shape_of, given)])) for each in given]
+        # Copied here, a slot that one side leaves as it is costs that side nothing.
+        return [_copy(x) if stored and memory_of(x) is None else x for x in whole]
+
+    def _whole(self, value: Value, shape: Shape) -> Expression:
+        fits = shape <= Shape.TENSOR or shape_of(value) is shape
+        return self._tensor(value if fits else self.spread(value, shape))
 
     def element(self, op: Op, operands: Sequence[Value]) -> Value:
         if all(map(is_number, operands)):
             return self.operator(op, operands) or self._of_numbers(op, operands)
         if op.name == "divide" and (quotient := self._quotient(*operands)):
             return quotient
+        if op.symbol in ("<", "<=", "=="):
+            template = f"({{0:sum}} {op.symbol} {{1:sum}}).to({{2}}.dtype)"
+            shape = join([*map(shape_of, operands)])
+            return Expression(template, (*operands, self.weights), shape, owned=True)
         if written := self.operator(op, operands):
             return self._arithmetic(written)
         tensors = tuple(self._tensor(each) for each in operands)
@@ -102,6 +121,8 @@ class TorchTranslator(Translator):
     def _of_numbers(self, op: Op, operands: Sequence[Value]) -> Expression:
         if op.name == "divide":
             template = "quotient({0}, {1})"
+        elif op.name == "where":
+            template = "({1} if {0} else {2})"
         else:
             function = "torch.pow" if op.name == "power" else self.helpers.for_op(op)
             template = f"scalar({function}, {fields(operands)})"
@@ -112,11 +133,11 @@ class TorchTranslator(Translator):
             return value
         return Expression("{0}.new_tensor({1})", (self.weights, value), owned=True)
 
-    def _stored(self, value: Value, others: Sequence[Value], name: str) -> Expression:
+    def _stored(self, tensor: Expression, others: Sequence[Value], name: str) -> Expression:
         """A slot is overwritten in the next step, so it must share its memory with nothing."""
-        tensor = self._tensor(value)
-        if not tensor.owned or tensor in others:
-            tensor = Expression("{0:atom}.clone()", (tensor,), tensor.shape, owned=True)
+        memory = memory_of(tensor)
+        if memory is None or any(memory & (memory_of(other) or set()) for other in others):
+            tensor = _copy(tensor)
         tensor.name, tensor.shared = tensor.name or name, True
         return tensor
 
@@ -131,7 +152,7 @@ class TorchTranslator(Translator):
             return None
         if y.number:
             return self.call("multiply", x, self.call("divide", 1.0, y))
-        floor = _floor(y)
+        floor = floor_of(y)
         if floor is None:
             return None
         operands, rest = ((y,), "") if floor == 0 else ((y, floor), ", {1}")
@@ -166,7 +187,7 @@ class TorchTranslator(Translator):
         first, second = self._term(x), self._term(y)
         scaled = first.method == second.method == "add"
         finite = not (x.unbounded or y.unbounded)  # lerp would turn an infinity into NaN.
-        if scaled and finite and not subtract and _complements(first.scale, second.scale):
+        if scaled and finite and not subtract and complements(first.scale, second.scale):
             operands = (*second.tensors, *first.tensors, self._coefficient(first.scale))
             return _method("lerp", "{1}, {2}", operands, Shape(x.shape | y.shape))
         if not subtract and self._saving(first) > self._saving(second):
@@ -212,39 +233,15 @@ class TorchTranslator(Translator):
         return scale, tensor
 
     def _coefficient(self, number: Value) -> Value:
-        if _fits_float32(number):
+        if fits_float32(number):
             return number
         return Expression("in_range({0})", (number,), number=True, spare_name="scale")
+
+
+def _copy(tensor: Expression) -> Expression:
+    return Expression("{0:atom}.clone()", (tensor,), tensor.shape, owned=True)
 
 
 def _method(name: str, arguments: str, operands: tuple[Value, ...], shape: Shape) -> Expression:
     new, in_place = (f"{{0:atom}}.{name}{mark}({arguments})" for mark in ("", "_"))
     return Expression(new, operands, shape, owned=True, in_place=in_place, meaning=(name,))
-
-
-def _complements(x: Value, y: Value) -> bool:
-    """Whether `x` is `1 - y`."""
-    if isinstance(x, Expression):
-        return x.meaning == ("subtract", 1.0, y)
-    return not isinstance(y, Expression) and x == single(1 - y)
-
-
-def _floor(tensor: Expression) -> Value | None:
-    """A number that no element is below, if one is known."""
-    match tensor.meaning:
-        case ("add", x, y) if is_number(x) != is_number(y):
-            inner, number = sorted((x, y), key=is_number)
-            return number if _floor(inner) == 0 else None
-        case (str(op), *_) if op in OPS and Fact.NONNEGATIVE in OPS[op].facts:
-            return 0.0
-    return None
-
-
-def _fits_float32(number: Value) -> bool:
-    """Whether it is a setting or a literal, but for its sign or a subtraction from 1."""
-    if not isinstance(number, Expression):
-        return abs(number) < 3.4e38
-    match number.meaning:
-        case ("negative", Expression() as x) | ("subtract", 1.0, Expression() as x):
-            return not x.operands
-    return not number.operands

@@ -20,7 +20,7 @@ def assembled(
     tied: bool,
 ) -> Tensors:
     """`known` is by index, and `tied` tells that an embedding is known to serve as the head."""
-    found = [known.get(index, guess) for index, guess in enumerate(from_paths(leaves, usual))]
+    found = from_paths(leaves, known, usual)
     # Twice, since the layouts that a user gives are evidence of the head, which a user may deny.
     found = overridden(found, overrides)
     if not tied and not any(tensor.role == "head" for tensor in found):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from optevo.dsl.layouts.kinds import doubting
-from optevo.dsl.layouts.words import HEAD_WORDS, POSITION_WORDS, label_of, layer_of, says
+from optevo.dsl.layouts.words import HEAD_WORDS, POSITION_WORDS, layer_of, says
 from optevo.dsl.tensors import Tensor
 
-INNER_WORDS = "attn|attention|mha|qkv|query|key|cell|lstm|gru|ih|hh|gate"
+INNER_WORDS = "attn|attention|mha|qkv|query|key|cell|lstm|gru|ih|hh|gate|patch|stem"
 LAST_WORDS = "w?out|output|final|last|decoder|dec"
 
 
@@ -32,6 +32,7 @@ def with_head(tensors: Sequence[Tensor], *, ordered: bool, whole: bool) -> list[
     found = list(tensors)
     for candidates, sure in choices:
         names, sure = {each.name for each in candidates}, sure and (whole or bool(named))
+        sure &= len(hidden) == 1 or not any("embedding" in each.doubts for each in candidates)
         for index, tensor in enumerate(tensors):
             if tensor.name in names:
                 found[index] = replace(tensor, role="head") if sure else doubting(tensor, "head")
@@ -42,34 +43,42 @@ def last_layers(
     layers: list[Tensor], model: Sequence[Tensor], ordered: bool
 ) -> tuple[list[Tensor], bool]:
     """Those of `layers` that may come last in `model`, and whether that is sure."""
-    tables = [x.layer for x in model if x.role == "embedding" and not says(x.name, POSITION_WORDS)]
+    tables = [x for x in model if x.role == "embedding" and not says(x.name, POSITION_WORDS)]
     matrices = [x for x in model if x.role == "hidden"]
-    finals = [x for x in layers if not any(is_numbered_before(x, y) for y in layers)]
-    unread = [x for x in layers if not any(may_feed(x, y) for y in matrices if y is not x)]
+    widths = {x.layer[1] for x in tables} or {x.layer[0] for x in matrices}
+    each = list(enumerate(layers))
+    final = {n for n, x in each if not any(is_numbered_before(x, y) for y in layers[n * ordered :])}
+    unread = {n for n, x in each if not any(may_feed(x, y) for y in matrices if y is not x)}
     # Outputs that are a multiple of a width may be fused ones, which are split before their use.
-    widths = {width for _, width in tables} or {x.layer[0] for x in matrices}
-    unfused = [x for x in unread if all(x.layer[1] % width for width in widths if width > 1)]
-    ends = [x for x in finals if is_among(x, unread)]
-    shallow = [x for x in finals if not re.search(r"\d.*\.", layer_of(x))]
+    unfused = {n for n, x in each if all(x.layer[1] % width for width in widths if width > 1)}
+    in_no_block = {n for n, x in each if not re.search(r"\d.*\.", layer_of(x))}
+    numbered = {n for n, x in each if layer_of(x)[-1:].isdigit()}
+    vocabulary = {n for n, x in each if any(x.layer[1] == table.layer[0] for table in tables)}
+    named = {n for n, x in each if says(layer_of(x), LAST_WORDS)}
+    ends, last = final & unread, final & {len(layers) - 1} if ordered else set()
+    in_one_list = all(layer_of(x).isdigit() for x in (*tables, *layers))
+    # From the strongest evidence down. The first that singles out a layer decides.
     for candidates in (
-        [x for x in shallow if any(x.layer == table[::-1] for table in tables)],
-        [x for x in ends if is_among(x, unfused) or not tables],
-        [x for x in ends or shallow if says(layer_of(x).rstrip("0123456789."), LAST_WORDS)
-         and (is_among(x, ends) or not tables or says(label_of(x), "output"))],
-        [] if ends else unfused,
-    ):  # fmt: skip
+        final & in_no_block & vocabulary,
+        last & in_no_block & vocabulary,
+        ends & (unfused | (in_no_block & (numbered | last))) if tables else ends,
+        ends & named,
+        final & in_no_block & named if not ends and not tables else set(),
+        unread & unfused if not ends else set(),
+        (last or final) if not unread and (in_one_list or not tables) else set(),
+    ):
         if len(candidates) == 1:
-            return candidates, True
-    if tables and not unfused and not any(is_among(x, shallow) for x in ends):
+            return [layers[n] for n in candidates], True
+    if tables and not unread & unfused and not ends & in_no_block:
         return [], True  # All come back to the embedding's width, so the table is the head too.
-    if not unread and (len(finals) == 1 or (ordered and finals and finals[-1] is layers[-1])):
-        return finals[-1:], True
-    return ends or finals + unread, False
+    return [layers[n] for n in sorted(ends or final | unread)], False
 
 
 def is_numbered_before(one: Tensor, other: Tensor) -> bool:
     """Whether their paths first differ in a number, as `Dense_0` and `Dense_1` do."""
-    for mine, theirs in zip(*(re.split(r"(\d+)", x.name) for x in (one, other)), strict=False):
+    # Haiku calls its layers linear, linear_1, linear_2.
+    names = (re.sub(r"(?<=[a-z])(?=\.)", "_0", x.name) for x in (one, other))
+    for mine, theirs in zip(*(re.split(r"(\d+)", name) for name in names), strict=False):
         if mine != theirs:
             return mine.isdigit() and theirs.isdigit() and int(mine) < int(theirs)
     return False
@@ -81,8 +90,3 @@ def may_feed(one: Tensor, other: Tensor) -> bool:
         return True
     is_flattened = len(one.inputs) > 1 and len(other.inputs) == 1
     return inputs == outputs or (is_flattened and outputs > 1 and inputs % outputs == 0)
-
-
-def is_among(tensor: Tensor, others: list[Tensor]) -> bool:
-    """By identity, as two layers of one shape are equal."""
-    return any(tensor is other for other in others)

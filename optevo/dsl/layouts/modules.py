@@ -1,15 +1,15 @@
 """The tensors of a PyTorch model, or of the parameters that an optimizer is given."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
 from optevo.dsl.layouts.assembly import assembled
-from optevo.dsl.layouts.kinds import as_table, as_vector, outputs_first, outputs_last
-from optevo.dsl.layouts.overrides import Overrides
+from optevo.dsl.layouts.kinds import as_table, as_vector, long_axes, outputs_first, outputs_last
+from optevo.dsl.layouts.overrides import Overrides, refuse_doubts
 from optevo.dsl.layouts.table import Tensors
 from optevo.dsl.tensors import Tensor
 from optevo.errors import InputError
@@ -29,10 +29,14 @@ def tensors_of_groups(
     tied = False
     for number, model in enumerate(models):
         prefix = f"{type(model).__name__}{number}" if len(models) > 1 else ""
-        for path, module in model.named_modules(prefix=prefix):
+        modules = dict(model.named_modules(prefix=prefix))
+        for path, module in modules.items():
+            # A parametrization, such as weight_norm, moves a layer's weight to a module below it.
+            above, moved, field = path.partition("parametrizations.")
+            owner = modules.get(above.rstrip("."), module) if moved else module
             for name, p in module.named_parameters(path, recurse=False):
                 leaf = leaves.setdefault(p, leaf_of(p, name))
-                layer = in_torch(leaf, name.rpartition(".")[2], module)
+                layer = in_torch(leaf, field or name.rpartition(".")[2], owner)
                 if layer and p in known and {layer.role, known[p].role} == {"embedding", "hidden"}:
                     tied = True
                 if layer and (p not in known or layer.role == "embedding"):
@@ -55,9 +59,25 @@ def tensors_of_groups(
     return Tensors(found[places[p]] for group in groups for p in group["params"])
 
 
-def models_behind(params: Sequence[Any]) -> list[Any]:
-    """The modules of those of `params` that are still the generator `module.parameters()`."""
-    found = [inspect.getgeneratorlocals(x).get("self") for x in params if inspect.isgenerator(x)]
+def settled_for(
+    groups: Sequence[dict[str, Any]],
+    model: Any,
+    sources: Sequence[Any],
+    overrides: Overrides | None,
+    needs: Mapping[str, Sequence[str]],
+) -> dict[Any, Tensor]:
+    """By parameter, unless a doubt matters. Without a `model`, `sources` are `models_behind`."""
+    models, usual = (sources, "first") if model is None else ([model], "unknown")
+    found = tensors_of_groups(groups, models, overrides, usual)
+    refuse_doubts(found, needs, "Pass model=, or" if model is None else "Pass")
+    return dict(zip((p for group in groups for p in group["params"]), found, strict=True))
+
+
+def models_behind(params: Any) -> list[Any]:
+    """The modules whose `parameters()`, not yet read, are `params` or those of its groups."""
+    given = params if isinstance(params, list | tuple) else [params]
+    given = [each["params"] if isinstance(each, dict) else each for each in given]
+    found = [inspect.getgeneratorlocals(x).get("self") for x in given if inspect.isgenerator(x)]
     return list(dict.fromkeys(x for x in found if isinstance(x, torch.nn.Module)))
 
 
@@ -93,7 +113,8 @@ def in_torch(leaf: Tensor, field: str, module: Any) -> Tensor | None:
         return replace(leaf, view=view, inputs=(2,) * (len(shape) - 1), outputs=(1,))
     if len(shape) < 2:
         return leaf
-    if field.startswith("bias") or isinstance(module, nn.LayerNorm | nn.RMSNorm):
+    is_gain = leaf.name.endswith(("weight_g", "weight.original0")) and len(long_axes(shape)) < 2
+    if is_gain or field.startswith("bias") or isinstance(module, nn.LayerNorm | nn.RMSNorm):
         return as_vector(leaf)
     if "weight" not in field:
         return None

@@ -83,7 +83,7 @@ def with_axes(tensor: Tensor, fields: Mapping[str, Any], label: str) -> Tensor:
     if not given or len(taken) < len(given):
         raise InputError(f"{label}: inputs and outputs must be different axes below {rank}")
     rest = tuple(axis for axis in range(rank) if axis not in taken)
-    role = fields.get("role", "hidden" if rest and not tensor.is_matrix else tensor.role)
+    role: Any = fields.get("role", "hidden" if rest and not tensor.is_matrix else tensor.role)
     role = "hidden" if role == "vector" and numbers.get("inputs") and "role" not in fields else role
     inputs = tuple(axis % rank for axis in numbers.get("inputs", () if role == "vector" else rest))
     outputs = tuple(axis % rank for axis in numbers.get("outputs", rest))
@@ -94,7 +94,8 @@ def refuse_doubts(
     tensors: Sequence[Tensor], needs: Mapping[str, Sequence[str]], advice: str = "Pass"
 ) -> None:
     """`needs` has, for each role, the doubts that would change the rule's update."""
-    lines, example = [], {}
+    lines: list[str] = []
+    example: dict[str, Any] = {}
     for tensor in tensors:
         for doubt in (each for each in tensor.doubts if each in needs[tensor.role]):
             question, role = DOUBTS[doubt]

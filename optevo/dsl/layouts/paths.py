@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -34,22 +34,30 @@ from optevo.dsl.tensors import Tensor
 LARGEST_WINDOW = 16
 
 
-def from_paths(leaves: Sequence[Tensor], usual: str) -> list[Tensor]:
+def from_paths(leaves: Sequence[Tensor], known: Mapping[int, Tensor], usual: str) -> list[Tensor]:
     """Every role but the head, for tensors of which only the name and the shape are known.
 
     Args:
+        known: By index, those that their layer's class has already settled.
         usual: Where a matrix has its outputs if nothing tells: "last", "first" or "unknown".
     """
     biases, stacked = biases_of(leaves), stacked_among(leaves)
-    usual = side_of_outputs(leaves, biases) or usual
+    biases = {weight: bias for weight, bias in biases.items() if weight not in known}
+    if usual == "first":
+        # In PyTorch's flat list, what fits an embedding's last axis is the gain of the next norm.
+        biases = {w: b for w, b in biases.items() if leaves[w].shape[:1] == leaves[b].shape}
+    else:
+        usual = side_of_outputs(leaves, known, biases) or usual
     found = []
     for index, leaf in enumerate(leaves):
         bias = leaves[biases[index]] if index in biases else None
         stack = int(index in stacked)
-        if len(leaf.shape) < 2:
-            found.append(leaf)
+        if index in known or len(leaf.shape) < 2:
+            found.append(known.get(index, leaf))
         elif len(leaf.shape) - stack < 2 or (is_named_vector(leaf) and not bias):
             found.append(as_vector(leaf, stack))
+        elif len(long_axes(leaf.shape)) < 2 and not bias and is_token(leaf):
+            found.append(as_vector(leaf))
         elif not bias and is_named_table(leaf):
             found.append(as_table(leaf, stack))
         else:
@@ -62,6 +70,13 @@ def from_paths(leaves: Sequence[Tensor], usual: str) -> list[Tensor]:
 
 def is_named_vector(leaf: Tensor) -> bool:
     return says(label_of(leaf), VECTOR_WORDS) and not says(label_of(leaf), f"table|{DENSE_WORDS}")
+
+
+def is_token(leaf: Tensor) -> bool:
+    """Whether a tensor with one long axis is a padded vector, and no layer with one output."""
+    return says(label_of(leaf), "cls|class|token") or (
+        len(leaf.shape) > 2 and not says(leaf.name, f"kernel|weight|w|{CONVOLUTION_WORDS}")
+    )
 
 
 def is_named_table(leaf: Tensor) -> bool:
@@ -98,8 +113,8 @@ def fitting(leaf: Tensor, bias: Tensor) -> list[Tensor]:
     lengths = bias.shape
     if len(lengths) >= rank or (lengths[0] == 1 != shape[0]):  # Padded so as to broadcast.
         lengths = long_axes(lengths) or (1,)
-    options = []
-    for stack in range(len(lengths)) if len(lengths) < rank else ():
+    options, is_column = [], bias.shape == (shape[0], 1) != (1, 1)
+    for stack in range(len(lengths)) if len(lengths) < rank and not is_column else ():
         if lengths == shape[:stack] + shape[rank - len(lengths) + stack :]:
             options.append(outputs_last(leaf, stack, len(lengths) - stack))
     if len(lengths) < rank and lengths == shape[: len(lengths)]:
@@ -134,9 +149,12 @@ def stacked_among(leaves: Sequence[Tensor]) -> set[int]:
     return found
 
 
-def side_of_outputs(leaves: Sequence[Tensor], biases: dict[int, int]) -> str | None:
+def side_of_outputs(
+    leaves: Sequence[Tensor], known: Mapping[int, Tensor], biases: dict[int, int]
+) -> str | None:
     """Where the plain matrices have their outputs, if their biases or their sequence tell."""
     plain = {i: x for i, x in enumerate(leaves) if len(x.shape) == 2 and "kernel" not in x.name}
+    plain = {index: leaf for index, leaf in plain.items() if index not in known}
     fits = [fitting(leaf, leaves[biases[i]]) for i, leaf in plain.items() if i in biases]
     axes = {options[0].outputs[0] for options in fits if len(options) == 1}
     if not axes and len({re.sub(r"\d", "", leaf.name) for leaf in plain.values()}) == 1:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from optevo.dsl.layouts.assembly import assembled
 from optevo.dsl.layouts.kinds import as_table, as_vector, outputs_first
@@ -25,27 +24,28 @@ def tensors_of_tree(tree: Any, overrides: Overrides | None = None) -> Tensors:
         ordered &= not isinstance(node, dict) and not classes_of(node, "flax")
         if "MaskedNode" in classes_of(node, "optax"):
             whole &= says(".".join(path[-1:]), f"b|{VECTOR_WORDS}")
-        elif "SharedNode" in classes_of(node, "equinox"):
-            shared.append(owner)
+        elif "Shared" in classes_of(node, "equinox"):
+            shared += [x for _, x, _ in nodes_of(node, (), None) if hasattr(x, "num_embeddings")]
         elif jax.tree_util.all_leaves([node]) and is_array_or_number(node):
             leaf = Tensor.of_shape(getattr(node, "shape", ()), name)
             if layer := in_equinox(leaf, owner):
                 known[len(leaves)] = layer
             leaves.append(leaf)
     # Of two layers that share a weight only one holds it, which may be the head.
-    tables = [(x.num_embeddings, x.embedding_size) for x in shared if hasattr(x, "num_embeddings")]
+    tables = [(x.num_embeddings, x.embedding_size) for x in shared]
     known |= {index: as_table(x) for index, x in known.items() if x.shape in tables}
-    tied = bool(shared) and any(x.role == "embedding" for x in known.values())
     usual = "unknown" if known else "last"
-    return assembled(leaves, known, overrides, usual=usual, ordered=ordered, whole=whole, tied=tied)
+    return assembled(
+        leaves, known, overrides, usual=usual, ordered=ordered, whole=whole, tied=bool(shared)
+    )
 
 
 def tensors_of_model(model: Any, overrides: Overrides | None = None) -> Tensors:
     """The same for the floating-point arrays of a model that may hold other things too."""
 
     def is_weight(leaf: Any) -> bool:
-        is_array = isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct)
-        return is_array and jax.dtypes.issubdtype(leaf.dtype, np.inexact)
+        is_array = hasattr(leaf, "shape") and hasattr(leaf, "dtype")
+        return is_array and jax.numpy.issubdtype(leaf.dtype, jax.numpy.inexact)
 
     weights = jax.tree.map(lambda leaf: leaf if is_weight(leaf) else None, model)
     if not jax.tree.leaves(weights):
