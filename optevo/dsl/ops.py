@@ -84,11 +84,6 @@ class Op:
     def short_name(self) -> str:
         return min((self.name, *self.aliases), key=len)
 
-    @property
-    def operand_shapes(self) -> list[Shape]:
-        """Those that a kernel beyond `Scope.ELEMENT` is given."""
-        return [dict(self.requires).get(name, Shape.TREE) for name in self.parameters]
-
     def given(self, shapes: Sequence[Shape]) -> list[Shape]:
         """What operands of these shapes are broadcast to, for a kernel beyond `Scope.ELEMENT`."""
         pairs = zip(self.parameters, shapes, strict=True)

@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.analysis.prune import prune
-from optevo.dsl.program import LR, WEIGHT_DECAY, Operand, Program, Statement, temporaries
+from optevo.dsl.program import (
+    EVAL_WEIGHTS,
+    LR,
+    WEIGHT_DECAY,
+    Operand,
+    Program,
+    Statement,
+    temporaries,
+)
 from optevo.errors import InputError
 
 SCALE = "update_scale"
@@ -55,6 +63,17 @@ def is_proportional(program: Program) -> bool:
     return fingerprint(program) == fingerprint(_times(_bind(program, {LR: 1.0}), LR))
 
 
+def needs_own_rate(program: Program) -> bool:
+    """Whether it has evaluation weights that go wrong unless it sees the rate that is applied."""
+    has_them = EVAL_WEIGHTS in program.slots
+    return has_them and prune(program).reads(LR) and not is_proportional(program)
+
+
+def over_rate(program: Program) -> Program:
+    """The rule with its update divided by `lr`."""
+    return _then(single_assignment(program), "divide", LR)
+
+
 def proportional(program: Program) -> Program:
     """The rule as it is at its peak rate, times `lr`, so that a schedule only scales its update."""
     if is_proportional(program):
@@ -63,8 +82,11 @@ def proportional(program: Program) -> Program:
 
 
 def scaled(program: Program, factor: float) -> Program:
-    """The program with its update multiplied from outside, by way of `lr` where that is equal."""
-    if is_proportional(program):
+    """The program with its update multiplied from outside, by way of `lr` where that is equal.
+
+    Evaluation weights would not follow an outside factor, so a rule with them gets another `lr`.
+    """
+    if is_proportional(program) or needs_own_rate(program):
         return program.with_constants(lr=program.lr * factor)
     if SCALE in dict(program.constants) and not _scales_update(program):
         program = _bind(program, {SCALE: dict(program.constants)[SCALE]})

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from random import Random
 
-from optevo.dsl.program import LR, Operand, Program, Statement
+from optevo.dsl.ops import OP_SETS
+from optevo.dsl.program import LR, PROGRESS, STEP, Operand, Program, Statement
 from optevo.search.space import Space
 
 
@@ -12,7 +13,7 @@ def insert(program: Program, random: Random, space: Space) -> Program | None:
     position = random.randint(0, len(program.statements))
     names = _defined(program, position, space)
     op = random.choice(space.ops)
-    operands = tuple(_operand(random, names) for _ in range(op.arity))
+    operands = tuple(_operand(random, names + _clocks(space)) for _ in range(op.arity))
     new = Statement(random.choice([*names, next(program.fresh_names())]), op.name, operands)
     return _spliced(program, position, position, new)
 
@@ -36,7 +37,7 @@ def modify(program: Program, random: Random, space: Space) -> Program | None:
     if isinstance(old := operands[index], float) and random.random() < 0.5:
         operands[index] = _short(old * 2 ** random.gauss())
     else:
-        operands[index] = _operand(random, _defined(program, position, space))
+        operands[index] = _operand(random, _defined(program, position, space) + _clocks(space))
     return _spliced(program, position, position + 1, statement._replace(operands=tuple(operands)))
 
 
@@ -51,6 +52,11 @@ def random_program(program: Program, random: Random, space: Space) -> Program | 
 def _defined(program: Program, position: int, space: Space) -> list[str]:
     names = [program.weights, program.gradient, *program.slots, *[LR] * (not space.framed)]
     return list(dict.fromkeys(names + [each.target for each in program.statements[:position]]))
+
+
+def _clocks(space: Space) -> list[str]:
+    """The paper's programs cannot tell the time, so that comes with the ops that choose."""
+    return [STEP, PROGRESS] if any(map(space.allows, OP_SETS["choice"])) else []
 
 
 def _operand(random: Random, names: list[str]) -> Operand:

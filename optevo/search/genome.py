@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.program import LR, WEIGHT_DECAY, Program, Statement
-from optevo.dsl.rewrite import inline_constants, proportional, tidy
+from optevo.dsl.rewrite import inline_constants, needs_own_rate, over_rate, proportional, tidy
 from optevo.training.setting import rounded
 
 
@@ -45,15 +45,27 @@ def with_rate(genome: Program, lr: float, stretch: float = 1.0) -> Program:
 
 def from_tuned(program: Program, shrink_per_step: float) -> Program:
     """The genome of a warm start, which comes tuned but for its decay."""
+    if needs_own_rate(program):
+        return _around_own_rate(program, rounded(shrink_per_step / program.lr))
     if WEIGHT_DECAY in dict(program.constants):
         program = program.with_constants(**{WEIGHT_DECAY: 0.0})
     program = proportional(inline_constants(prune(program)))
-    core = tidy(
-        replace(program, statements=(Statement(LR, "identity", (1.0,)), *program.statements))
-    )
+    core = replace(program, statements=(Statement(LR, "identity", (1.0,)), *program.statements))
+    return framed(_cleared(core), program.lr, rounded(shrink_per_step / program.lr))
+
+
+def _around_own_rate(program: Program, decay: float) -> Program:
+    """The frame only undoes a division by `lr`. Any decay of the rule's own stays inside it."""
+    if WEIGHT_DECAY in dict(program.constants) and prune(program).reads(WEIGHT_DECAY):
+        program, decay = program.with_constants(**{WEIGHT_DECAY: decay}), 0.0
+    return framed(_cleared(over_rate(inline_constants(prune(program)))), program.lr, decay)
+
+
+def _cleared(core: Program) -> Program:
+    core = tidy(core)
     while (shorter := tidy(replace(core, statements=tuple(map(_zeroed, core.statements))))) != core:
         core = shorter
-    return framed(core, program.lr, rounded(shrink_per_step / program.lr))
+    return core
 
 
 def _zeroed(statement: Statement) -> Statement:

@@ -10,9 +10,11 @@ from random import Random
 
 from optevo.dsl.analysis.dataflow import downstream, upstream
 from optevo.dsl.analysis.prune import prune
-from optevo.dsl.ops import OPS, Op
+from optevo.dsl.analysis.typecheck import value_shapes
+from optevo.dsl.ops import OP_SETS, OPS, Op
 from optevo.dsl.program import Operand, Program, Statement
 from optevo.dsl.shapes import Shape
+from optevo.search import choice_mutations
 from optevo.search.rerouting import changed, rerouted
 from optevo.search.space import Space
 from optevo.training.setting import near_one, rounded
@@ -32,10 +34,13 @@ def wrap(program: Program, random: Random, space: Space) -> Program | None:
     op = space.draw(random)
     if not op:
         return None
+    if built := choice_mutations.FOR_OP.get(op.name):
+        return built(program, random, space)
     joins = [each for each in space.ops if each.symbol in ("*", "/", "+", "-")]
     plain = [each for each in space.ops if each.name in ("abs", "square")]
     # A summary, such as a norm, is seldom of use in place of what it sums up.
-    combined = joins and (op.result not in (None, Shape.TREE) or random.random() < 0.25)
+    summary = op.result not in (None, Shape.TREE) or op.name in OP_SETS["choice"]
+    combined = joins and (summary or random.random() < 0.25)
 
     def build(value: str, scope: list[str], fresh: Iterator[str]) -> list[Statement]:
         if not combined:
@@ -105,7 +110,7 @@ def graft(program: Program, random: Random, space: Space) -> Program | None:
     if not (parts := _parts(program)):
         return None
     position = random.choice(parts)
-    through = program.statements[position].operands[0]
+    through = program.statements[position].operands[_through(program, position)]
     moved = changed(program, position, op="identity", operands=(through,))
     host = prune(moved) if random.random() < 0.6 else program
     return _transplanted(program, position, host, random)
@@ -169,6 +174,8 @@ def nudge(program: Program, random: Random, space: Space) -> Program | None:
         new = near_one((1 - old) * factor, 2)
     else:  # What is tiny keeps a divisor from zero, and only its order of magnitude matters.
         new = rounded(min(old * (factor**8 if abs(old) < 1e-3 else factor), 1e38), 2)
+    if any(each.op == "remainder" and each.operands[1] == old for each in program.statements):
+        new = max(2.0, float(round(new)))  # A period is a whole number of steps.
     statements = tuple(
         each._replace(operands=tuple(new if x == old else x for x in each.operands))
         for each in program.statements
@@ -176,7 +183,19 @@ def nudge(program: Program, random: Random, space: Space) -> Program | None:
     return replace(program, statements=statements)
 
 
-ALL = wrap, rescale, blend, average, graft, borrow, swap, rewire, bypass, nudge
+ALL = (
+    wrap,
+    rescale,
+    blend,
+    average,
+    graft,
+    borrow,
+    swap,
+    rewire,
+    bypass,
+    nudge,
+    *choice_mutations.ALL,
+)
 
 
 def _parts(program: Program) -> list[int]:
@@ -185,8 +204,17 @@ def _parts(program: Program) -> list[int]:
     return [
         position
         for position, each in enumerate(program.statements)
-        if len(varying.intersection(each.operands)) > 1 and each.operands[0] in varying
+        if len(varying.intersection(each.operands)) > 1
+        and each.operands[_through(program, position)] in varying
     ]
+
+
+def _through(program: Program, position: int) -> int:
+    """Which operand a statement acts on: the first, unless that is a condition or a left factor."""
+    _, op, operands = program.statements[position]
+    if op == "matmul":
+        return int(value_shapes(program)[operands[0]] is Shape.LEFT)
+    return int(op == "where")
 
 
 def _transplanted(donor: Program, position: int, host: Program, random: Random) -> Program | None:
@@ -194,7 +222,8 @@ def _transplanted(donor: Program, position: int, host: Program, random: Random) 
 
     Those are mostly made from that value where they were made from the gradient.
     """
-    _, op, (through, *others) = donor.statements[position]
+    (_, op, (*others,)), index = donor.statements[position], _through(donor, position)
+    through = others.pop(index)
     needed = upstream(donor, others, through)
     results = dict(zip(donor.slots, donor.returns[1:], strict=True))
     slots = dict(zip((s for s in donor.slots if s in needed), host.fresh_names("s"), strict=False))
@@ -206,7 +235,9 @@ def _transplanted(donor: Program, position: int, host: Program, random: Random) 
         names.update({each.target: next(fresh) for each in part})
         names.update(dict.fromkeys([through, *[donor.gradient] * (random.random() < 0.7)], value))
         copies = [_copied(each, names, random) for each in part]
-        return [*copies, Statement(next(fresh), op, (value, *(names.get(x, x) for x in others)))]
+        operands = [names.get(x, x) for x in others]
+        operands.insert(index, value)
+        return [*copies, Statement(next(fresh), op, tuple(operands))]
 
     if not (child := rerouted(host, random, build)):
         return None
@@ -223,6 +254,8 @@ def _copied(statement: Statement, names: dict[Operand, Operand], random: Random)
 
 
 def _applying(op: Op, value: str, scope: list[str], random: Random, target: str) -> Statement:
+    if op.name == "newton_schulz":  # The classic step, which leaves a singular value of 1 alone.
+        return Statement(target, op.name, (value, 1.5, -0.5, 0.0))
     operands: list[Operand] = [value]
     for parameter in op.parameters[1:]:
         needs_scalar = dict(op.requires).get(parameter) is Shape.SCALAR
@@ -232,6 +265,8 @@ def _applying(op: Op, value: str, scope: list[str], random: Random, target: str)
             operands.append(rounded(10 ** random.uniform(-1.5, 0.7), 2))
         else:
             operands.append(random.choice(scope))
+    if op.name == "matmul":
+        random.shuffle(operands)
     return Statement(target, op.name, tuple(operands))
 
 

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from random import Random
 
 from optevo.configs.schema import Search
 from optevo.dsl.analysis.measures import state_size
 from optevo.dsl.analysis.prune import prune
-from optevo.dsl.analysis.typecheck import ShapeError, slot_shapes
+from optevo.dsl.analysis.typecheck import ShapeError, slot_shapes, value_shapes
 from optevo.dsl.custom import CustomOp
 from optevo.dsl.ops import OP_SETS, OPS, SPELLINGS, Op, Scope
 from optevo.dsl.parsing.parser import parse_ops
 from optevo.dsl.program import Program
 from optevo.dsl.rewrite import single_assignment
+from optevo.dsl.shapes import Shape
 from optevo.dsl.tensors import Tensor
 from optevo.errors import InputError, unknown
 from optevo.search.genome import core_of
@@ -49,6 +51,10 @@ class Space:
         custom = _custom_ops(search)
         return cls(allowed_ops(search), search.tune_start, *limits, tensors, custom, donors)
 
+    def allows(self, *names: str) -> bool:
+        """Whether mutations may bring in all of these ops."""
+        return all(OPS[name] in self.ops for name in names)
+
     def written_out(self, program: Program) -> Program:
         """With the statements of each custom op in place of its call."""
         if not self.custom:
@@ -68,10 +74,16 @@ class Space:
             shapes = slot_shapes(program)
         except ShapeError as error:
             return str(error)
+        if _scales_factors(program) and not self._has_algebra:
+            return "it scales a Kronecker factor for each tensor, which needs the op set algebra"
         surely_fits = len(shapes) <= self.max_state and not any(s.is_factor for s in shapes)
         if not surely_fits and state_size(program, self.tensors) > self.max_state:
             return f"it keeps more state than max_state = {self.max_state}"
         return None
+
+    @cached_property
+    def _has_algebra(self) -> bool:
+        return any(map(self.allows, OP_SETS["algebra"])) or any(map(_scales_factors, self.donors))
 
     def draw(self, random: Random, arity: int | None = None) -> Op | None:
         """An op for a mutation of live code: first an op set, then an op of it."""
@@ -90,6 +102,19 @@ def allowed_ops(search: Search) -> tuple[Op, ...]:
         raise InputError("search.exclude_ops leaves none of search.ops")
     custom = (Op(op.name, "x" * op.arity, "") for op in _custom_ops(search).values())
     return (*(op for op in OPS.values() if op.name in names), *custom)
+
+
+def _scales_factors(program: Program) -> bool:
+    """Whether a factor is multiplied or divided by one number for each tensor."""
+    if not any((OPS[each.op].result or Shape.TREE).is_factor for each in program.statements):
+        return False
+    program = single_assignment(program)
+    shapes = value_shapes(program)
+    return any(
+        shapes[target].is_factor and Shape.TENSOR in map(shapes.get, operands)
+        for target, op, operands in program.statements
+        if op in ("multiply", "divide")
+    )
 
 
 def _custom_ops(search: Search) -> dict[str, CustomOp]:

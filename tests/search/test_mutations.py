@@ -6,24 +6,32 @@ from dataclasses import replace
 from random import Random
 from statistics import fmean, stdev
 
+import numpy as np
 import pytest
 
 from optevo.configs.loading import load_config
 from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.analysis.measures import state_size
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.analysis.typecheck import slot_shapes
-from optevo.dsl.library import built_in
+from optevo.dsl.engines.encoder import encode
+from optevo.dsl.library import BUILT_IN, built_in
+from optevo.dsl.ops import OP_SETS
 from optevo.dsl.parsing.parser import parse
+from optevo.dsl.rewrite import scaled
 from optevo.dsl.tensors import Tensor
 from optevo.search import live_mutations
 from optevo.search.genome import core_of, decay_of, from_tuned, with_rate
 from optevo.search.mutator import MUTATIONS, OF_THE_FRAME, mutate
 from optevo.search.space import Space
+from tests.support import reference
+from tests.support.engines import problem
 
 TENSORS = [Tensor.of_shape(shape) for shape in ((12, 8), (8,), (8, 3))]
 PAPER = load_config("paper")
 PAPER_ADAMW = parse(PAPER.programs["paper-adamw"])
 PAPER_SPACE = Space.of(PAPER.search, TENSORS, [PAPER_ADAMW])
+ROOMY = {"max_slots": 9, "max_state": 20, "max_statements": 120, "exclude_ops": []}
 
 
 def space_of(starts=("adamw", "lamb"), **settings):
@@ -80,11 +88,55 @@ def test_children_are_valid_without_a_frame(name):
         check(child, PAPER_SPACE)
 
 
-@pytest.mark.parametrize("start", ["sgd", "lion", "lamb", "muon", "adafactor"])
-def test_other_warm_starts_breed(start):
-    space = space_of(max_slots=4, max_statements=80)
-    for _, child in walk(from_tuned(built_in(start), 0), space, dict.fromkeys(MUTATIONS, 1), 60):
+@pytest.mark.parametrize("start", BUILT_IN)
+@pytest.mark.parametrize("ops", [["paper", "matrix"], list(OP_SETS)])
+def test_every_built_in_breeds_children_that_can_be_trained(start, ops):
+    space, genome = space_of([start, "soap"], ops=ops, **ROOMY), from_tuned(built_in(start), 0)
+    pairs = list(walk(genome, space, dict.fromkeys(MUTATIONS, 1), 25))
+    for _, child in pairs:
         check(child, space)
+        encode(child, tuple(TENSORS))
+    assert sum(parent != child for parent, child in pairs) > 15
+
+
+def test_every_new_op_and_input_can_be_brought_in():
+    start = from_tuned(built_in("soap"), 0)
+    space = space_of(
+        ["soap"],
+        ops=["choice", "algebra", "add", "subtract", "multiply", "divide", "interp"],
+        **ROOMY,
+    )
+    random, weights = Random(0), {"wrap": 30, "anneal": 1, "average_weights": 1}
+    found = [prune(mutate(start, random, space, weights)[1]) for _ in range(400)]
+    assert set().union(*map(ops_of, found)) >= {*OP_SETS["choice"], *OP_SETS["algebra"]}
+    assert any(child.reads("progress") for child in found)
+    assert any("eval_weights" in child.slots for child in found)
+
+
+def test_a_period_stays_a_whole_number():
+    space, start = space_of(**ROOMY), from_tuned(built_in("soap"), 0)
+    found = [child for _, child in walk(start, space, {"nudge": 1}, 50)]
+    periods = {s.operands[1] for child in found for s in child.statements if s.op == "remainder"}
+    assert len(periods) > 2
+    assert all(period % 1 == 0 for period in periods)
+
+
+@pytest.mark.parametrize("start", BUILT_IN)
+def test_a_genome_is_its_warm_start(start):
+    program, (weights, gradients) = built_in(start), problem(0, [1.0] * 4)
+    own = {"weight_decay": 0.0} if "weight_decay" in dict(program.constants) else {}
+    wanted = reference.trajectory(program.with_constants(**own), weights, gradients)
+    actual = reference.trajectory(from_tuned(program, 0), weights, gradients)
+    np.testing.assert_allclose(actual, wanted, atol=1e-9)
+
+
+def test_evaluation_weights_follow_the_rate_and_decay_of_a_genome():
+    program, (weights, gradients) = built_in("schedule_free_adamw"), problem(0, [1.0] * 4)
+    genome = with_rate(from_tuned(program, program.lr * 0.5), 0.1)
+    wanted = scaled(program.with_constants(weight_decay=0.5), 0.1 / program.lr)
+    assert wanted.lr == pytest.approx(0.1)
+    actual = reference.trajectory(genome, weights, gradients)
+    np.testing.assert_allclose(actual, reference.trajectory(wanted, weights, gradients), atol=1e-9)
 
 
 @pytest.mark.parametrize("ops", [["sign"], ["add", "square", "interp"], ["get_pi"], ["matrix"]])
@@ -151,7 +203,7 @@ def test_no_one_mutation_turns_plain_descent_into_an_adaptive_or_orthogonalized_
     start, random, space = from_tuned(built_in("sgd"), 0), Random(0), space_of(["sgd"])
     for _ in range(200):
         child = core_of(mutate(start, random, space, {name: 1})[1])
-        assert not child.slots or ops_of(child) == {"interpolate"}
+        assert set(child.slots) <= {"eval_weights"} or ops_of(child) == {"interpolate"}
 
 
 def test_a_mutation_that_cannot_apply_gives_the_parent():

@@ -22,6 +22,18 @@ _USES = {
     "right_gram": "precondition(y, left_gram(y), right_gram(x))",
     "precondition": "precondition(x, left_gram(x), right_gram(x))",
     "solve": "solve(x, left_gram(y), right_gram(x))",
+    "equal": "equal(sign(y), sign(m))",
+    "not_equal": "not_equal(sign(y), sign(m))",
+    "remainder": "remainder(x + 3, 2)",
+    "where": "where(y > 0, x, y)",
+    "matmul": "left_gram(x) @ y @ (right_gram(y) @ right_gram(x)) / 50",
+    "transpose": "transpose(left_gram(x) @ left_gram(y)) @ y / 50",
+    "left_identity": "(left_identity(x) + left_gram(y)) @ x",
+    "right_identity": "x @ (right_identity(x) - right_gram(y))",
+    "trace": "x * trace(left_gram(y))",
+    "largest_eigenvalue": "x * largest_eigenvalue(right_gram(y))",
+    "eigenbasis": "eigenbasis(left_gram(y) + left_identity(y), left_identity(y) * 2) @ x",
+    "newton_schulz": "newton_schulz(y / norm(y), 3, -4, 2)",
 }
 
 
@@ -33,7 +45,8 @@ def rule(body, parameters=""):
     """A program from statements separated by `;`, the last of which is what it returns."""
     *statements, returned = (each.strip() for each in body.split(";"))
     signature = ", ".join(filter(None, ["w, g", parameters]))
-    return parse("\n    ".join([f"def train({signature}):", *statements, f"return {returned}"]))
+    lines = [f"@as_written\ndef train({signature}):", *statements, f"return {returned}"]
+    return parse("\n    ".join(lines))
 
 
 def program_using(op_name) -> Program:
@@ -50,12 +63,12 @@ def program_using(op_name) -> Program:
 
 
 def random_programs(count, seed, ops=tuple(OPS)) -> list[Program]:
-    """Well-typed mutants of the built-ins. Matrix ops appear only if `ops` has them.
+    """Well-typed mutants of the built-ins. Ops beyond the paper's appear only if `ops` has them.
 
     They are not pruned, and many give NaN or overflow, as a search's children do.
     """
     rng, ops = random.Random(seed), tuple(ops)
-    barred = set(OP_SETS["matrix"]) - set(ops)
+    barred = set(OPS) - set(OP_SETS["paper"]) - set(ops)
     parents = [built_in(name) for name in BUILT_IN]
     parents = [each for each in parents if not barred & {line.op for line in each.statements}]
     programs = []

@@ -5,7 +5,7 @@ The engines, the exports and the measures of cost all work from this one plan.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from optevo.dsl.tensors import Role, Tensor
 
 Conditions = tuple[tuple[str, bool], ...]
 """Variables, outermost first, each with whether it has to be other than zero."""
+_ANY_TENSOR = Tensor.of_shape((1, 1))
 
 
 class Step(NamedTuple):
@@ -75,18 +76,30 @@ class Plan:
         """The steps for a whole model, each with its `tensors`, and the slots of each tensor."""
         if not any(step.conditions for step in self.steps):
             every = frozenset(range(len(tensors)))
-            return [step._replace(tensors=every) for step in self.steps], [self.slots] * len(every)
-        known = {tensor: self._known(tensor) for tensor in set(tensors)}
-        live = {tensor: self._live(values) for tensor, values in known.items()}
+            return [Step(step.statement, (), every) for step in self.steps], [self.slots] * len(
+                every
+            )
+        known = [self._known(tensor) for tensor in tensors]
+        once = cache(lambda *values: self._live(dict(values)))
+        live = [once(*values.items()) for values in known]
         steps = []
         for number, step in enumerate(self.steps):
-            if users := [n for n, tensor in enumerate(tensors) if number in live[tensor][0]]:
-                resolved = _without(step, known[tensors[users[0]]])
-                steps.append(resolved._replace(tensors=frozenset(users)))
-        return steps, [live[tensor][1] for tensor in tensors]
+            if users := [n for n, (kept, _) in enumerate(live) if number in kept]:
+                steps.append(_without(step, known[users[0]])._replace(tensors=frozenset(users)))
+        return steps, [slots for _, slots in live]
 
     def _known(self, tensor: Tensor | Role) -> dict[Operand, float]:
-        return _settled(self.program.statements, tensor)
+        return _settled(self._deciding, tensor)
+
+    @cached_property
+    def _deciding(self) -> list[Statement]:
+        """The statements that make the conditions which a tensor settles."""
+        fixed = _settled(self.program.statements, _ANY_TENSOR)
+        needed = {name for step in self.steps for name, _ in step.conditions} & fixed.keys()
+        for target, _, operands in reversed(self.program.statements):
+            if target in needed:
+                needed.update(fixed.keys() & operands)
+        return [each for each in self.program.statements if each.target in needed]
 
     def _live(self, known: Mapping[Operand, float]) -> tuple[set[int], frozenset[str]]:
         program = self.program
@@ -115,6 +128,8 @@ def plan(program: Program) -> Plan:
     statements = {each.target: each for each in program.statements}
     lazy = {each.operands[0] for each in program.statements if each.op == "where"}
     lazy = {each for each in lazy if shapes[each] <= Shape.TENSOR}
+    if not lazy:
+        return Plan(program, tuple(map(Step, program.statements)), shapes, frozenset(program.slots))
     # Where neither side has work of its own, choosing between two values is cheaper than a branch.
     worthwhile = {
         condition
@@ -122,7 +137,7 @@ def plan(program: Program) -> Plan:
         if name in statements and (shapes[name] or is_global(statements[name].op))
         for condition, _ in conditions
     }
-    lazy &= {*worthwhile, *_settled(program.statements, Tensor.of_shape((1, 1)))}
+    lazy &= {*worthwhile, *_settled(program.statements, _ANY_TENSOR)}
     needs = _conditions(program, shapes, lazy)
     steps: list[Step] = []
     waiting = [name for name in reversed(statements) if name in needs and not needs[name]]

@@ -1,6 +1,7 @@
 """From a program's plan to the interpreter's instructions for one step."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import groupby
 
 from optevo.dsl.analysis.plan import Conditions, Plan, Step, plan
@@ -28,6 +29,7 @@ class _Assembler:
             PROGRESS: Small(bytecode.PROGRESS_REGISTER),
             **{name: single(value) for name, value in rule.program.constants},
         }
+        self._need = cache(self._new_need)
         self._holds: dict[Conditions, Small | float] = {(): 1.0}
 
     def assemble(self) -> Assembly:
@@ -83,7 +85,7 @@ class _Assembler:
         operands = step.statement.operands
         return [self._values[x] if isinstance(x, str) else single(x) for x in operands]
 
-    def _need(self, conditions: Conditions, tensors: frozenset[int]) -> Need:
+    def _new_need(self, conditions: Conditions, tensors: frozenset[int]) -> Need:
         condition, everywhere = self._condition(conditions), len(tensors) == len(self._tensors)
         if shape_of(condition):
             operands: list[Value] = [condition, self._among(tensors), 0.0]

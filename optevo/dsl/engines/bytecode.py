@@ -4,7 +4,7 @@ There are four banks of registers. A *small* register holds one number for each 
 is that number repeated. A *row* holds all the weights end to end. A *left* or a *right* register
 holds that side's Kronecker factors end to end.
 
-An instruction is a unit, a branch, a target, four operands and a mask. An operand is a register
+An instruction is a unit, a branch, a target, five operands and a mask. An operand is a register
 and two small registers, by which a row or a factor is scaled and shifted as it is read. So
 arithmetic with scalars costs no pass over the weights, and each op needs one branch and not one for
 each mix of operand types. The mask is a small register, which is 0 for the layers whose part of the
@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,7 @@ BANKS = {
 """With the widest shape that each holds."""
 
 
+@cache
 def bank_of(shape: Shape) -> Unit:
     return next(bank for bank, widest in BANKS.items() if shape | widest == widest)
 
@@ -57,7 +58,7 @@ def bank_of(shape: Shape) -> Unit:
 COPY = OPS["identity"]
 SPREAD = Op("spread", "x", "a small register as a row", lambda xp, x: x, result=Shape.TENSOR)
 SELECT = replace(OPS["where"], name="select", summary="where, with one condition for each layer")
-SCALE = replace(OPS["multiply"], name="scale", summary="a factor times one number for each layer")
+SCALE = replace(OPS["multiply"], name="scale", summary="a register times one number for each layer")
 TRANSPOSED_PRODUCTS = {
     Unit.LEFT: replace(OPS["matmul"], kernel=lambda xp, f, x: kernels.matmul(xp, f.T, x)),
     Unit.RIGHT: replace(OPS["matmul"], kernel=lambda xp, x, f: kernels.matmul(xp, x, f.T)),
@@ -69,6 +70,24 @@ class Form(NamedTuple):
 
     op: Op
     operands: tuple[Shape, ...]
+
+
+def _fused(outer: Op, inner: Op) -> Form:
+    """`outer(x, inner(...) * scale + offset)` as one instruction."""
+
+    def kernel(xp: Any, x: Any, scale: Any, offset: Any, *operands: Any) -> Any:
+        assert outer.kernel
+        assert inner.kernel
+        return outer.kernel(xp, x, inner.kernel(xp, *operands) * scale + offset)
+
+    op = Op(f"{outer.name} of {inner.name}", "xso" + inner.parameters, "", kernel)
+    return Form(op, (Shape.TREE, Shape.SCALAR, Shape.SCALAR, *[Shape.TREE] * inner.arity))
+
+
+FUSED = {
+    (OPS[outer], OPS[inner]): _fused(OPS[outer], OPS[inner])
+    for outer, inner in (("add", "add"), ("add", "multiply"), ("add", "divide"), ("divide", "sqrt"))
+}
 
 
 class Capacity(NamedTuple):
@@ -95,6 +114,8 @@ def forms(unit: Unit, *, factors: bool, extended: bool) -> tuple[Form, ...]:
     shape = BANKS.get(unit, Shape.TREE)
     elementwise = [OPS["add"]] if shape.is_factor else [o for o in ops if o.scope is Scope.ELEMENT]
     found = [Form(op, (shape,) * op.arity) for op in (COPY, *elementwise)]
+    if extended and unit >= Unit.ROW:
+        found += FUSED.values()
     if unit is Unit.PART:
         return tuple(found)
     for op in ops:
@@ -106,7 +127,7 @@ def forms(unit: Unit, *, factors: bool, extended: bool) -> tuple[Form, ...]:
         found.append(Form(SPREAD, (Shape.TENSOR,)))
     if extended and unit is not Unit.SMALL:
         found.append(Form(SELECT, (Shape.TENSOR, shape, shape)))
-    if extended and shape.is_factor:
+    if unit is Unit.ROW or (extended and shape.is_factor):
         found.append(Form(SCALE, (shape, Shape.TENSOR)))
     if extended and unit is Unit.ROW:
         found.append(Form(TRANSPOSED_PRODUCTS[Unit.LEFT], (Shape.LEFT, shape)))
@@ -130,7 +151,7 @@ def order_of(tensors: Sequence[Tensor], *, extended: bool) -> list[int]:
     return sorted(range(len(tensors)), key=lambda n: extended * roles.index(tensors[n].role))
 
 
-OPERANDS, MASK, INSTRUCTION_WIDTH = 3, 15, 16
+OPERANDS, MASK, INSTRUCTION_WIDTH = 3, 18, 19
 """Where an instruction's operands start and where its mask is."""
 LR_REGISTER, STEP_REGISTER, PROGRESS_REGISTER = range(3)
 WEIGHTS_ROW, GRADIENT_ROW = 0, 1

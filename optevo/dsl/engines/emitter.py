@@ -1,6 +1,7 @@
 """From one primitive at a time to instructions, over as many registers as it likes."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from optevo.dsl.analysis.plan import layout_number
@@ -35,6 +36,8 @@ class Emitter:
         self._known: dict[Any, Value] = {}
         self._registers = 0
         self._last_unit = Unit.SMALL
+        self._zero = View(Unit.ROW, bytecode.WEIGHTS_ROW, scale=0.0)
+        """A diverged run is the only one in which zero times the weights is not zero."""
 
     def input(self, bank: Unit) -> View:
         self.assembly.inputs.append(self._new_view(bank))
@@ -77,7 +80,7 @@ class Emitter:
             ready = self._segment_for(Unit.SMALL)
         result = self.new_small(shape, ready)
         mask = 1.0 if op.scope is Scope.ELEMENT else self.need.mask
-        form = _form(op, operands)
+        form = _form(op, *map(shape_of, operands))
         self._add(Instruction(Unit.SMALL, form, result.register, tuple(operands), ready, mask))
         return result
 
@@ -97,8 +100,7 @@ class Emitter:
         if isinstance(value, View) and not value.transposed:
             return value
         if not shape_of(value):
-            # A diverged run is the only one in which zero times the weights is not zero.
-            return self.assembly.inputs[0]._replace(scale=0.0, offset=value)
+            return self._zero._replace(offset=value)
         key = value, self.need
         if key not in self._known and isinstance(value, View):
             self._known[key] = self._emit_view(value.bank, OPS["transpose"], [value])
@@ -112,6 +114,8 @@ class Emitter:
             return factor._replace(transposed=not factor.transposed)
         if op.name not in ("add", "multiply", "divide"):
             return None
+        if op.name == "add" and operands[1] == self._zero:  # As a weight decay of 0 gives.
+            return first if isinstance(first := operands[0], View) and first.is_plain else None
         view, scalar = operands[
             :: 1 if isinstance(operands[0], View) or op.name == "divide" else -1
         ]
@@ -140,10 +144,11 @@ class Emitter:
             return self.emit_small(op, operands, shape)
         if op.name == "where" and shapes[0] <= Shape.TENSOR:
             return self.select(operands[0], operands[1], operands[2], shape)
-        if shape.is_factor and op.name in ("multiply", "divide"):
-            factor, by = operands[:: 1 if shapes[0].is_factor else -1]
+        scales = op.name == "multiply" or (op.name == "divide" and shape.is_factor)
+        if scales and Shape.TENSOR in shapes:
+            scaled, by = operands[:: -1 if shapes[0] is Shape.TENSOR else 1]
             by = call(op, [1.0, by], self.apply) if op.name == "divide" else by
-            return self._emit_view(bank, SCALE, [self.view(factor), by])
+            return self._emit_view(bank, SCALE, [self.view(scaled), by])
         if op.name == "matmul" and bank is Unit.ROW:
             (factor,) = (x for x in operands if isinstance(x, View) and x.shape.is_factor)
             op = bytecode.TRANSPOSED_PRODUCTS[factor.bank] if factor.transposed else op
@@ -155,7 +160,7 @@ class Emitter:
         return self._emit_view(bank, op, operands)
 
     def _emit_view(self, bank: Unit, op: Op, operands: Sequence[Value]) -> View:
-        result, form = self._new_view(bank), _form(op, operands)
+        result, form = self._new_view(bank), _form(op, *map(shape_of, operands))
         partly = self.need.sparse and bank is Unit.ROW and bytecode.is_elementwise(form)
         unit = Unit.PART if partly else bank
         segment = self._segment_for(unit)
@@ -179,6 +184,7 @@ class Emitter:
         self.assembly.instructions.append(instruction)
 
 
-def _form(op: Op, operands: Sequence[Value]) -> Form:
-    shapes = [BANKS[bank_of(shape_of(each))] for each in operands]
+@cache
+def _form(op: Op, *operands: Shape) -> Form:
+    shapes = [BANKS[bank_of(each)] for each in operands]
     return Form(op, tuple(op.given(shapes) if op.requires else shapes))

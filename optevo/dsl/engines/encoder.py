@@ -10,6 +10,7 @@ from optevo.dsl.engines import bytecode
 from optevo.dsl.engines.assembler import assemble
 from optevo.dsl.engines.assembly import Assembly, Instruction, Small, Value, View
 from optevo.dsl.engines.bytecode import BANKS, COPY, SELECT, Bytecode, Capacity, Form, Unit
+from optevo.dsl.engines.fusion import fused
 from optevo.dsl.program import Program
 from optevo.dsl.tensors import Tensor
 
@@ -18,10 +19,11 @@ from optevo.dsl.tensors import Tensor
 def encode(program: Program, tensors: tuple[Tensor, ...]) -> tuple[Bytecode, Capacity]:
     """The bytecode, and the capacity it needs: one of four, for all but huge programs."""
     assembly = assemble(program, tensors)
+    if extended := _is_extended(assembly):
+        assembly.instructions = fused(assembly)
     places, moves = _allocate(assembly)
     instructions = sorted(assembly.instructions, key=lambda each: (each.segment, each.unit)) + moves
     factors = any(each.bank in (Unit.LEFT, Unit.RIGHT) for each in instructions)
-    extended = _is_extended(assembly)
     branches = _branch_numbers(factors=factors, extended=extended)
     numbers: dict[float, int] = {}
 

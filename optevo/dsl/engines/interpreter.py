@@ -6,7 +6,7 @@ run `benchmarks/candidate_cost.py`, whose empty program shows a relapse at once.
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, starmap
 from math import prod
 from typing import Any, NamedTuple
 
@@ -150,13 +150,12 @@ class Interpreter:
         (op, shapes), tensor, widest = form, self._tensors[index], BANKS[bank]
 
         def operand(n: int, shape: Shape) -> Any:
-            if not shape:
-                return _operand(line, banks, n, shape, 0, 1)[0]
             start, end = self._ends[bank_of(shape)][index : index + 2]
-            return _operand(line, banks, n, shape, start, end - start).reshape(shape.stored(tensor))
+            value = _operand(line, banks, n, shape, start, end - start)
+            return value.reshape(shape.stored(tensor)) if shape else value
 
         def computed() -> Any:
-            result = per_layer(op, tensor, list(map(operand, range(4), shapes)), shapes)
+            result = per_layer(op, tensor, list(starmap(operand, enumerate(shapes))), shapes)
             result = aligned(result, result_shape(op, shapes), widest, tensor)
             return jnp.broadcast_to(result, widest.stored(tensor))
 
@@ -189,6 +188,8 @@ class Interpreter:
 def _operand(line: Any, banks: Banks, index: int, shape: Shape, start: Any, size: int) -> Any:
     """A stretch of the register that an instruction reads."""
     register, scale, offset = (line[bytecode.OPERANDS + 3 * index + n] for n in range(3))
+    if not shape:
+        return _read(banks.small, register)[0]
     at = register, jnp.int32(start)
     value = lax.dynamic_slice(banks[bank_of(shape)], at, (1, size), allow_negative_indices=False)[0]
     if bank_of(shape) is Unit.SMALL:
