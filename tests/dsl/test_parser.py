@@ -11,7 +11,7 @@ from optevo.dsl.library import BUILT_IN, built_in, load_program
 from optevo.dsl.parsing.parser import parse
 from optevo.dsl.printer import source
 from optevo.errors import InputError
-from tests.support.programs import rule
+from tests.support.programs import CASES, rule
 
 PLAIN = """\
 def train(w, g, m, lr=0.001, *, beta=0.9):
@@ -162,6 +162,7 @@ def test_fuzz_gives_a_program_or_an_input_error_and_runs_nothing(tmp_path):
     pieces += ["t1", "lr", "step", "w", "g", "m", "0.0", "sign", "left_gram", "norm", "get_e"]
     rng, parsed = random.Random(0), 0
     texts = [*VARIANTS.values(), *(source(built_in(name)) for name in BUILT_IN)]
+    texts += re.split("(?m)^===.*\n", (CASES / "pasted.txt").read_text("utf-8"))[1::2]
     for _ in range(4000):
         tokens = re.findall(r"\w+|\s+|.", rng.choice(texts))
         for _ in range(rng.choice([1, 1, 2, 4])):

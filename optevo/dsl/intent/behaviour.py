@@ -53,9 +53,9 @@ def _results(rule: Rule, gradient: Any, /, **given: float) -> Iterator[Any]:
     inputs: dict[str, Any] = {rule.weights: _WEIGHTS, rule.gradient: gradient}
     slots: list[Any] = [0.0] * len(rule.slots)
     for step in range(1, 1 + _STEPS):
-        inputs |= {LR: _RATE, STEP: float(step), PROGRESS: 0.5, **given}
+        inputs |= {LR: -_RATE if rule.lr < 0 else _RATE, STEP: float(step), PROGRESS: 0.5, **given}
         first, *slots = execute(rule, inputs | dict(zip(rule.slots, slots, strict=True)), _apply)
-        yield first
+        yield first + np.zeros_like(_WEIGHTS)
 
 
 def _apply(op: Op, operands: Sequence[Any]) -> Any:

@@ -25,7 +25,7 @@ _CALLS = {
     ("clip", 3): "min(max(x, y), z)", ("clamp", 3): "min(max(x, y), z)",
     ("clamp_min", 2): "max(x, y)", ("clamp_max", 2): "min(x, y)", ("relu", 1): "max(x, 0)",
     ("zeros_like", 1): "0", ("ones_like", 1): "1",
-    ("sum", 1): "mean(x) * rows(x) * columns(x)",
+    ("sum", 1): "mean(x) * rows(0) * columns(0)",
 }
 """By name and number of arguments. A sum, a mean and a norm are over one tensor."""
 # fmt: on

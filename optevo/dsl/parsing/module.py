@@ -117,7 +117,9 @@ def _add(module: Module, node: ast.stmt) -> str | None:
         case ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
             module.constants[name] = value
         case ast.Assign([ast.Tuple(names)], ast.Tuple(values)) if len(names) == len(values):
-            module.constants.update(zip(map(ast.unparse, names), values, strict=True))
+            pairs = zip(names, values, strict=True)
+            parts = (ast.Assign([name], value, lineno=node.lineno) for name, value in pairs)
+            return next(filter(None, (_add(module, each) for each in parts)), None)
         case ast.ClassDef():
             return f"a class cannot be read; {_FORM}"
         case _ if module.functions:
