@@ -54,6 +54,8 @@ class View(NamedTuple):
         return kept._replace(stack=self.stack + self.over(axes))
 
     def reshaped(self, before: Sequence[int], after: Sequence[int]) -> "View | None":
+        if 0 in before:
+            return None
         waiting: list[Run] = []
         for runs, length in zip(self.axes, before, strict=True):
             if length != prod(run.length for run in runs):  # It was sliced, joined or repeated.

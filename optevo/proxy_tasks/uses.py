@@ -62,7 +62,7 @@ class Reader:
                 Value() if isinstance(x, Constant) else values.get(x, Value()) for x in variables
             ]
 
-        for equation in jaxpr.eqns:
+        for equation in (each for each in jaxpr.eqns if each.outvars):
             results = self._equation(equation, read(equation.invars))
             values.update(zip(equation.outvars, results, strict=True))
         return read(jaxpr.outvars)
@@ -78,19 +78,23 @@ class Reader:
             results = [self.run(branch, operands[1:]) for branch in params["branches"]]
             return [_joined(each) for each in zip(*results, strict=True)]
         for inner in jaxprs_in_params(params):
-            is_call = len(inner.invars) == len(operands) and "scatter" not in name
-            if is_call and len(inner.outvars) == len(equation.outvars):
+            if _ranks(inner) == _ranks(equation) and "scatter" not in name:  # A plain call.
                 return self.run(inner, operands)
         joined = _joined(operands)
         if name in ("dot_general", "conv_general_dilated"):
             return [self._product(equation, operands)]
-        is_test = name == "eq" and equation.invars[0].aval.dtype.kind in "iu"
-        rest = [x for x, v in zip(operands, equation.invars, strict=True) if v.aval.shape]
+        is_test = name == "eq" and "int" in equation.invars[0].aval.dtype.name
+        rest = [x for x, v in zip(operands, equation.invars, strict=True) if _shape(v)]
         rest = rest[:1] if name in ("gather", "dynamic_slice") else rest
         stays = name in _KEEPS_ONE_HOT and bool(rest) and all(x.one_hot for x in rest)
         views = tuple(self._views(equation, operands))
-        result = joined._replace(views=views, one_hot=is_test or stays)
-        return [result] * len(equation.outvars)
+        return [
+            joined._replace(
+                views=tuple(view for view in views if len(view.axes) == len(_shape(result))),
+                one_hot=is_test or stays,
+            )
+            for result in equation.outvars
+        ]
 
     def _scan(self, params: dict[str, Any], operands: list[Value]) -> list[Value]:
         first, last = params["num_consts"], params["num_consts"] + params["num_carry"]
@@ -142,9 +146,12 @@ class Reader:
         """The weights that the result is still made of. Those that meet the batch are used."""
         name = equation.primitive.name
         on_data = any(operand.data for operand in operands)
-        for variable, operand in zip(equation.invars, operands, strict=True):
+        is_indexed = name in ("gather", "dynamic_slice", "pad")
+        for variable, operand in zip(
+            equation.invars[: 1 if is_indexed else None], operands, strict=False
+        ):
             for view in operand.views:
-                before, after = variable.aval.shape, equation.outvars[0].aval.shape
+                before, after = _shape(variable), _shape(equation.outvars[0])
                 moved = None
                 if name in ("gather", "dynamic_slice"):
                     moved = self._indexed(equation, view, on_data)
@@ -199,6 +206,14 @@ def _moved(equation: Any, view: View, before: Sequence[int], after: Sequence[int
         axes = range(len(before))
         return view.moved([*axes[: params["axis"]], None, *axes[params["axis"] :]])
     return view.one_layer([axis for axis, length in enumerate(after) if length == 1 < before[axis]])
+
+
+def _shape(variable: Any) -> tuple[int, ...]:
+    return getattr(variable.aval, "shape", ())
+
+
+def _ranks(function: Any) -> list[list[int]]:
+    return [[len(_shape(each)) for each in side] for side in (function.invars, function.outvars)]
 
 
 def _joined(values: Sequence[Value]) -> Value:

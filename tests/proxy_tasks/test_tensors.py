@@ -151,6 +151,32 @@ def test_the_canonical_form_is_the_matrix_that_the_loss_multiplies_by(seed):
         assert set(map(frozenset, seen.T)) == set(map(frozenset, matrix(values).T))
 
 
+@pytest.mark.parametrize(
+    "odd",
+    [
+        lambda x, w, s: jax.debug.callback(lambda _: None, w) or x,
+        lambda x, w, s: jnp.pad(w, 1, constant_values=s) * lax.pad(w, s, [(1, 1, 0)] * 2),
+        lambda x, w, s: w[w.astype(int)] + x[0, w.astype(int)][..., None],
+        lambda x, w, s: jnp.linalg.solve(w, x.T) + jnp.linalg.svd(w, compute_uv=False)[:, None],
+        lambda x, w, s: jax.scipy.linalg.expm(w) @ x.T + jnp.fft.fft(w).real[:, :4],
+        lambda x, w, s: w.at[0].set(x[0]).reshape(4, 9)[:, ::2].reshape(-1)[:0].reshape(5, 0).sum(),
+        lambda x, w, s: lax.top_k(w, 2)[0].T @ x.T + jnp.sort(w)[0, 0] + jnp.cumsum(w).sum(),
+        lambda x, w, s: x * (jax.random.key(0) == jax.random.key(1)) + jnp.diag(w) + jnp.triu(w)[0],
+        lambda x, w, s: lax.scan(lambda c, row: (c.T * s, c @ row), w, x)[1],
+        lambda x, w, s: jax.vmap(lambda row: jnp.convolve(row, w[0]))(x) + jnp.tile(w, 2)[0, :11],
+        lambda x, w, s: (
+            x @ jnp.stack(jnp.unstack(w), 1) @ jnp.repeat(w, 2, 1).reshape(6, 3, 4)[:, 0]
+        ),
+    ],
+)
+def test_an_odd_use_of_a_weight_does_not_stop_the_reading(odd):
+    def apply(x, w, s, last):
+        return (x + jnp.sum(odd(x, w, s))) @ last.T
+
+    *_, last = nameless([(6, 6), (), (2, 6)], apply, FLOATS)
+    assert last.layer == (6, 2) and (last.role == "head" or "head" in last.doubts)
+
+
 def test_layers_in_one_flat_array_stop_only_a_program_that_reads_layouts():
     def apply(x, flat):
         return x @ flat[:24].reshape(6, 4) @ flat[24:].reshape(4, 2)

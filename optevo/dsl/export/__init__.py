@@ -33,7 +33,7 @@ _FILE_NAMES = (
     "NEEDS",
     "SLOTS",
     "rule",
-    *(f"{role}_rule" for role in ROLES),
+    *(f"{role}_rule" for role in (*ROLES, "other")),
 )
 
 
@@ -111,6 +111,8 @@ def _variants(
         if not (same := [each for each in found if each.rule == rule]):
             found.append(_Variant(f"{role}_rule", [], rule, [x.name for x in translator.slots]))
         (same or found)[-1].roles.append(role)
+    if len(found) == 2 and found[1].roles[1:]:
+        found[1] = found[1]._replace(name="other_rule")
     return translator, found if found[1:] else [found[0]._replace(name="rule")]
 
 
