@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from optevo.api.funnel import run_funnel as run_funnel
+    from optevo.api.models import eval_params as eval_params
+    from optevo.api.models import tensors as tensors
     from optevo.api.notebook import show as show
     from optevo.api.programs import evaluate as evaluate
     from optevo.api.programs import export as export
@@ -35,6 +37,7 @@ _HOMES = {
     "Run": "api.run",
     "Task": "proxy_tasks.task",
     "compare": "api.studies",
+    "eval_params": "api.models",
     "evaluate": "api.programs",
     "export": "api.programs",
     "fingerprint": "dsl.analysis.fingerprint",
@@ -49,6 +52,7 @@ _HOMES = {
     "show": "api.notebook",
     "simplify": "api.studies",
     "sweep": "api.studies",
+    "tensors": "api.models",
 }
 __all__ = list(_HOMES)
 

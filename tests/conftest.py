@@ -17,6 +17,7 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="optevo-tests-")
     patch = pytest.MonkeyPatch()
     patch.setenv("XDG_CACHE_HOME", folder.name)
+    patch.setenv("OPTEVO_CACHE", "off")  # Or one test's trials would answer another's.
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(patch.undo)
 
@@ -27,6 +28,7 @@ def world(monkeypatch):
     made_up = World()
     monkeypatch.setattr(jobs, "train", made_up.train)
     monkeypatch.setattr(jobs, "describe", made_up.describe)
+    monkeypatch.setattr(jobs, "context", lambda handle: made_up.context)
     monkeypatch.setattr(jobs, "platform", lambda: "made up")
     monkeypatch.setattr(Run, "report", lambda run, *_, **__: run.folder / "report.html")
     return made_up

@@ -54,7 +54,9 @@ def optimizer(
         program: Anything that `load` takes.
         learning_rate: A number or an optax schedule. By default, the program's own `lr`.
         constants: Values for the program's named constants. `weight_decay` is always allowed: a
-            program that names none gets decoupled decay.
+            program that names none gets decoupled decay. `total_steps` is the run's length, which
+            a program that reads `progress` needs. `tensors` corrects what `optevo.tensors(params)`
+            shows, by path, as in `{"out": "head"}`.
 
     Example:
         >>> import jax.numpy as jnp

@@ -88,5 +88,8 @@ def lineage(
 
 
 def _child_json(child: "Child") -> dict[str, Any]:
-    kept = "id", "fingerprint", "fitness", "parent", "mutation", "state", "source"
-    return {name: getattr(child, name) for name in kept} | {"statements": child.live}
+    kept = "id", "fingerprint", "fitness", "parent", "mutation", "state"
+    return {name: getattr(child, name) for name in kept} | {
+        "statements": child.live,
+        "source": str(child.program()),
+    }

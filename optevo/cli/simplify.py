@@ -27,7 +27,7 @@ def simplify(
     """Rewrite a program exactly, then drop what training shows not to matter."""
     from optevo.api import studies
     from optevo.api.programs import load
-    from optevo.dsl.parsing.parser import parse
+    from optevo.dsl.parsing.parser import restore
     from optevo.dsl.printer import source
     from optevo.files import require_new
     from optevo.report.tables import simplification_table
@@ -43,7 +43,7 @@ def simplify(
     else:
         with options.working(workers, address) as where:
             result = studies.simplify(program, tasks=tasks or (), seed=seed, **where)
-    text = source(parse(result.source))
+    text = source(restore(result.source))
     if as_json:
         print_json(asdict(result) | {"source": text})
     else:

@@ -8,6 +8,7 @@ import typer
 
 from optevo.cli import options
 from optevo.cli.common import NO_VERDICT, PROGRAM_HELP, JsonOption, app, print_json
+from optevo.errors import InputError
 
 Programs = Annotated[list[str], typer.Argument(metavar="PROGRAM...", help=PROGRAM_HELP)]
 
@@ -31,6 +32,8 @@ def evaluate_programs(
     """Train programs as they are written, and report their validation loss."""
     from optevo.api.programs import evaluate, load
     from optevo.configs.loading import parse_overrides
+    from optevo.dsl.analysis.prune import prune
+    from optevo.dsl.program import LR
     from optevo.report.tables import Table, number
     from optevo.report.terminal import print_table
     from optevo.workers.jax_settings import prefer_defaults
@@ -38,6 +41,9 @@ def evaluate_programs(
     prefer_defaults()
     values = parse_overrides(constants or ())
     loaded = [load(program).with_constants(**values) for program in programs]
+    for each in loaded if LR in values else ():
+        if not prune(each).reads(LR):
+            raise InputError(f"{each.name} never reads lr; multiply its update by a parameter lr")
     results = list(zip(programs, evaluate(loaded, task, seed), strict=True))
     if as_json:
         kept = "status", "loss", "metric", "steps", "seconds"

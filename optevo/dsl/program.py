@@ -1,32 +1,27 @@
 """A program as an immutable value."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import count
 from numbers import Real
-from typing import NamedTuple
 
+from optevo.dsl.intent.doubts import AS_WRITTEN, needs_mark
+from optevo.dsl.rule import EVAL_WEIGHTS as EVAL_WEIGHTS
+from optevo.dsl.rule import FLOAT32_MAX as FLOAT32_MAX
+from optevo.dsl.rule import LR as LR
+from optevo.dsl.rule import PROGRESS as PROGRESS
+from optevo.dsl.rule import STEP as STEP
+from optevo.dsl.rule import TEMPORARY as TEMPORARY
+from optevo.dsl.rule import WEIGHT_DECAY as WEIGHT_DECAY
+from optevo.dsl.rule import Rule
+from optevo.dsl.rule import Statement as Statement
+from optevo.dsl.rule import temporaries as temporaries
 from optevo.dsl.spelling import Operand as Operand
 from optevo.dsl.spelling import flat_line
 from optevo.errors import InputError, unknown
 
-LR, STEP, WEIGHT_DECAY = "lr", "step", "weight_decay"
-FLOAT32_MAX = 3.4028235e38
-TEMPORARY = re.compile(r"t\d+")
-"""Matches the names that flattening and mutation make up."""
-
-
-class Statement(NamedTuple):
-    """`target = op(*operands)`."""
-
-    target: str
-    op: str
-    operands: tuple[Operand, ...]
-
 
 @dataclass(frozen=True, repr=False)
-class Program:
+class Program(Rule):
     """An update rule, flattened to one op per statement. `str` gives text that parses back to it.
 
     Attributes:
@@ -41,20 +36,20 @@ class Program:
             return update
     """
 
-    weights: str
-    gradient: str
-    slots: tuple[str, ...]
-    lr: float
-    constants: tuple[tuple[str, float], ...]
-    statements: tuple[Statement, ...]
-    returns: tuple[str, ...]
     name: str = field(default="program", compare=False)
     summary: str = field(default="", compare=False)
 
     @property
     def inputs(self) -> tuple[str, ...]:
         """The variables that have a value before the first statement."""
-        return (self.weights, self.gradient, LR, STEP, *self.slots, *dict(self.constants))
+        return (self.weights, self.gradient, LR, STEP, PROGRESS, *self.slots, *dict(self.constants))
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The variables that are seen from outside: the update, and any evaluation weights."""
+        if EVAL_WEIGHTS not in self.slots:
+            return self.returns[:1]
+        return self.returns[0], self.returns[1 + self.slots.index(EVAL_WEIGHTS)]
 
     def reads(self, name: str) -> bool:
         """Whether the value that the input `name` comes in with is used."""
@@ -78,17 +73,28 @@ class Program:
             known[name] = finite_number(value, f"{self.name}: {name}")
         return replace(self, lr=known.pop(LR), constants=tuple(known.items()))
 
-    def around(self, lines: Iterable[str]) -> str:
+    @property
+    def stored(self) -> str:
+        """Text for `restore`. It is far quicker to make than `str`, which may run the rule."""
+        return self.around(self._lines, marked=EVAL_WEIGHTS in self.slots)
+
+    def around(self, lines: Iterable[str], marked: bool | None = None) -> str:
         """The text of a function with this one's parameters and `return`, and `lines` between."""
-        parameters = [self.weights, self.gradient, *self.slots, *[STEP] * self.reads(STEP)]
+        parameters = [self.weights, self.gradient, *self.slots]
+        parameters += filter(self.reads, (STEP, PROGRESS))
         parameters.append(LR if self.lr == 1 else f"{LR}={self.lr!r}")
         if self.constants:
             parameters += ["*", *(f"{name}={value!r}" for name, value in self.constants)]
         body = [*lines, f"return {', '.join(self.returns)}"]
-        return "\n    ".join([f"def train({', '.join(parameters)}):", *body]) + "\n"
+        mark = f"@{AS_WRITTEN}\n" * (needs_mark(self) if marked is None else marked)
+        return mark + "\n    ".join([f"def train({', '.join(parameters)}):", *body]) + "\n"
 
     def __str__(self) -> str:
-        return self.around(flat_line(*statement) for statement in self.statements)
+        return self.around(self._lines)
+
+    @property
+    def _lines(self) -> list[str]:
+        return [flat_line(*statement) for statement in self.statements]
 
     def __repr__(self) -> str:
         return f"<Program {self.name}: {len(self.statements)} statements, slots {self.slots}>"
@@ -99,9 +105,3 @@ def finite_number(value: object, what: str) -> float:
     if not isinstance(value, Real) or not abs(float(value)) <= FLOAT32_MAX:
         raise InputError(f"{what} must be a finite float32 number, not {value!r}")
     return float(value)
-
-
-def temporaries(taken: Iterable[str], prefix: str = "t") -> Iterator[str]:
-    """The names t1, t2 and so on, less those that are `taken`."""
-    used = set(taken)
-    return (name for number in count(1) if (name := f"{prefix}{number}") not in used)

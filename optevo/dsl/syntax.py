@@ -7,7 +7,8 @@ from typing import NoReturn
 
 from optevo.dsl.custom import CustomOp
 from optevo.dsl.ops import SPELLINGS
-from optevo.dsl.program import FLOAT32_MAX, LR, STEP, Operand, Statement, temporaries
+from optevo.dsl.rule import FLOAT32_MAX, GIVEN, Statement, temporaries
+from optevo.dsl.spelling import Operand
 from optevo.errors import InputError, unknown
 
 MAX_STATEMENTS = 2_000
@@ -21,6 +22,14 @@ _OPERATORS = {
     ast.Mult: "multiply",
     ast.Div: "divide",
     ast.Pow: "power",
+    ast.Mod: "remainder",
+    ast.MatMult: "matmul",
+    ast.Lt: "less",
+    ast.Gt: "greater",
+    ast.LtE: "less_equal",
+    ast.GtE: "greater_equal",
+    ast.Eq: "equal",
+    ast.NotEq: "not_equal",
 }
 
 
@@ -36,6 +45,8 @@ class Flattener:
     ) -> None:
         self.origin, self._custom = origin, custom or {}
         self.defined = set(inputs)
+        self.numbers: dict[str, float] = {}
+        """Names that are read as numbers."""
         self.statements: list[Statement] = []
         self.lines: list[int] = []
         written = [self._name(each) for each in ast.walk(tree) if isinstance(each, _NAMED)]
@@ -48,6 +59,12 @@ class Flattener:
         match node:
             case ast.Assign([ast.Name(name)], value):
                 self.operand(value, name)
+            case ast.Assign([ast.Tuple(names)], ast.Tuple(values)) if len(names) == len(values):
+                # Every value is computed before any name changes.
+                held = [self.operand(each, next(self._fresh)) for each in values]
+                for left, operand in zip(names, held, strict=True):
+                    copy = ast.Assign([left], ast.copy_location(ast.Name(str(operand)), node))
+                    self.assignment(ast.copy_location(copy, node))
             case ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
                 self.operand(value, name)
             case ast.AugAssign(ast.Name(name) as left, operator, right):
@@ -109,9 +126,11 @@ class Flattener:
             self.fail(node, f"a name here reads as the keyword {name!r}")
         return name
 
-    def _read(self, node: ast.Name) -> str:
+    def _read(self, node: ast.Name) -> Operand:
+        if node.id in self.numbers:
+            return self.numbers[node.id]
         if node.id not in self.defined:
-            if node.id in (LR, STEP):
+            if node.id in GIVEN:
                 self.fail(node, f"add {node.id!r} to the function's parameters to use it")
             self.fail(node, unknown("variable", node.id, self.defined))
         return node.id
@@ -120,16 +139,23 @@ class Flattener:
         match node:
             case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
                 return _OPERATORS[type(operator)], [left, right]
+            case ast.Compare(left, [test], [right]) if type(test) in _OPERATORS:
+                return _OPERATORS[type(test)], [left, right]
+            case ast.IfExp(condition, then, otherwise):
+                return "where", [condition, then, otherwise]
+            case ast.Attribute(factor, "T"):
+                return "transpose", [factor]
             case ast.BinOp():
-                self.fail(node, "the only operators are + - * / and ** (a power)")
+                self.fail(node, "the only operators are + - * / % @, comparisons and ** (a power)")
             case ast.UnaryOp(ast.USub(), operand):
                 return "negative", [operand]
-            case ast.Call(ast.Attribute(_, name)):
-                self.fail(node, f"call ops by their bare names, such as {name}(...)")
         if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name):
             self.fail(node, "only variables, numbers, arithmetic and calls of ops are allowed")
         name = node.func.id
         if not (op := SPELLINGS.get(name) or self._custom.get(name)):
+            if name in self.defined:
+                cause = "the gradient is given at the weights only, and a product needs its *"
+                self.fail(node, f"{name!r} is a value and cannot be called; {cause}")
             self.fail(node, unknown("op", name, [*SPELLINGS, *self._custom]))
         if node.keywords or len(node.args) != op.arity:
             usage = f"{name}({', '.join(op.parameters)})"

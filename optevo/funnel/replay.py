@@ -132,6 +132,10 @@ def _with_rate_only(rung: RungRecord) -> list[Standing]:
     return [each for standing in rung.standings for each in (standing, standing.rate_only) if each]
 
 
+def _axes(facts: TaskFacts) -> list[object]:
+    return [(each.inputs, each.outputs) for each in facts.tensors if len(each.shape) > 1]
+
+
 def _is_same(a: object, b: object) -> bool:
     return a == b or (type(a) is type(b) is float and math.isclose(a, b, abs_tol=1e-9))
 
@@ -149,6 +153,8 @@ def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
     for name, facts in lab.facts.items():
         if name in script.tasks and (what := facts.change_from(script.tasks[name])):
             changed.append(f"the {what} of task {name!r} changed")
+        elif name in script.tasks and _axes(facts) != _axes(script.tasks[name]):
+            changed.append(f"version 0.4.0 misread the layout of some tensors of task {name!r}")
     for line in changed:
         lab.progress.say(line)
 

@@ -15,6 +15,7 @@ class TaskFacts:
         data: A digest of its three splits.
         code: A digest of its model and loss, which holds within one version of JAX.
         jax: That version.
+        has_layouts: False in a run of version 0.4.0, which knew only the shapes of `tensors`.
     """
 
     name: str
@@ -27,6 +28,7 @@ class TaskFacts:
     data: str
     code: str
     jax: str
+    has_layouts: bool = True
 
     @property
     def weights(self) -> int:
@@ -41,4 +43,6 @@ class TaskFacts:
         old, new = ([tensor.shape for tensor in each.tensors] for each in (before, self))
         if old != new or (before.jax == self.jax and before.code != self.code):
             return "model or loss"
+        if before.has_layouts and before.tensors != self.tensors:
+            return "tensors' roles or layouts"
         return None

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from optevo.errors import InputError
-from optevo.proxy_tasks.own import first_batch
+from optevo.proxy_tasks.arguments import first_batch
 from optevo.proxy_tasks.task import Task, Tree
 
 

@@ -11,8 +11,9 @@ import numpy as np
 import optax
 from numpy.typing import NDArray
 
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.engines.transformation import optimizer
-from optevo.dsl.program import Program
+from optevo.dsl.program import LR, Program
 from optevo.errors import InputError, unknown
 
 Point = tuple[float, float]
@@ -141,7 +142,8 @@ def descend(
         raise InputError(f"steps must be from 1 to {MAX_STEPS:,}, not {steps}")
     if not 0 < learning_rate < math.inf:
         raise InputError(f"the learning rate must be positive and finite, not {learning_rate}")
-    rules = [(each.name, optimizer(each, learning_rate), False) for each in programs]
+    rates = ((each, learning_rate if prune(each).reads(LR) else None) for each in programs)
+    rules = [(each.name, optimizer(each, rate), False) for each, rate in rates]
     if lbfgs:
         rules.append(("L-BFGS", optax.lbfgs(), True))
     if not rules:

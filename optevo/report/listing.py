@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from optevo.dsl.parsing.parser import for_parse
 from optevo.errors import InputError
 from optevo.files import linked, replacing, require_new
 from optevo.store import children
@@ -73,7 +74,8 @@ def _page(folder: Path, start: int, end: int) -> list[Record]:
     # A read of its own for each page, so that a slow consumer never keeps a search from resuming.
     with reading(folder) as store:
         page = children.select(store, "WHERE id >= ? AND id < ? ORDER BY id", start, end)
-        return [{key: _finite(getattr(c, name)) for key, name in _FIELDS.items()} for c in page]
+        rows = [{key: _finite(getattr(c, name)) for key, name in _FIELDS.items()} for c in page]
+    return [row | {"source": for_parse(row["source"])} for row in rows]
 
 
 def _finite(value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from optevo.configs.schema import BASELINE
 from optevo.dsl.analysis.measures import constant_count
-from optevo.dsl.parsing.parser import parse
+from optevo.dsl.parsing.parser import restore
 from optevo.dsl.rewrite import SCALE
 from optevo.report import tables
 from optevo.report.tables import settings_of, settings_text
@@ -188,7 +188,7 @@ def _recommended_call(comparison: Comparison) -> str | None:
         return None
     score = choice.scores[0]
     by_name = choice.name in comparison.loadable and SCALE not in settings_of(score)
-    program = repr(choice.name) if by_name else f"optevo.parse({score.source!r})"
+    program = repr(choice.name) if by_name else f"optevo.parse({str(restore(score.source))!r})"
     return f"optevo.optimizer({program}, {settings_text(score)})"
 
 
@@ -201,7 +201,7 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
             "state": standing.state,
             "state_bytes": comparison.state_bytes(standing),
             "within_limit": comparison.fits(standing),
-            "constants": constant_count(parse(score.source)),
+            "constants": constant_count(restore(score.source)),
             "step_seconds": score.step_seconds,
             "settings": settings_of(score),
         }

@@ -7,7 +7,7 @@ from math import isfinite
 from statistics import fmean
 
 from optevo.dsl.analysis.measures import constant_count
-from optevo.dsl.parsing.parser import parse
+from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import WEIGHT_DECAY
 from optevo.dsl.rewrite import SCALE
 from optevo.funnel.replay import Replay
@@ -32,7 +32,7 @@ def number(value: float | None, form: str = "#.5g") -> str:
 
 def settings_of(score: Score) -> dict[str, float]:
     """What tuning chose, under the names that `optevo.optimizer` takes."""
-    program = parse(score.source)
+    program = restore(score.source)
     tuned = (SCALE, WEIGHT_DECAY, *score.setting.constants)
     return {"learning_rate": program.lr} | {k: v for k, v in program.constants if k in tuned}
 
@@ -164,7 +164,7 @@ def comparison_table(comparison: Comparison) -> Table:
             if (alone := standing.rate_only) and alone.speedup
             else "",
             f"{standing.state:.2f}x",
-            str(constant_count(parse(score.source))),
+            str(constant_count(restore(score.source))),
             f"{score.step_seconds * 1e3:.3g} ms",
             settings_text(score),
         )

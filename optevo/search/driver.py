@@ -11,7 +11,7 @@ from optevo.configs.schema import Config, Search
 from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.analysis.measures import state_size
 from optevo.dsl.analysis.prune import prune
-from optevo.dsl.parsing.parser import parse
+from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import Program
 from optevo.errors import InputError, MachineError
 from optevo.search.assessment import Assessor
@@ -49,7 +49,7 @@ def evolve(lab: Lab, config: Config) -> None:
         lab.progress.say(f"{'; '.join(changed)}: the run may not go on as it would have")
     if not record.starts:
         # Tuning takes a while and changes little but numbers, so most faults show before it.
-        given = [parse(config.programs[name], name) for name in search.warm_start]
+        given = [restore(config.programs[name], name) for name in search.warm_start]
         genomes = [from_tuned(each, 0) if search.tune_start else each for each in given]
         _check_starts(search, Space.of(search, lab.facts[search.tasks[0]].tensors), genomes)
         terms, starts = lab.run(terms_and_starts(config, lab.facts), "baseline")
@@ -76,7 +76,7 @@ class _Pending(NamedTuple):
 class Driver:
     def __init__(self, lab: Lab, config: Config, record: SearchRecord) -> None:
         self._lab, self._budget, search = lab, config.budget, config.search
-        starts = [parse(text) for text in record.starts]
+        starts = [restore(text) for text in record.starts]
         self._space = Space.of(search, lab.facts[search.tasks[0]].tensors, starts)
         _check_starts(search, self._space, starts)
         self._lookahead, self._warned = search.lookahead, False
@@ -216,7 +216,7 @@ class Driver:
             champion=fitness is not None and (best is None or fitness > best),
             elapsed=self._elapsed(),
             assessment=assessment if is_new else None,
-            source=str(program),
+            source=program.stored,
         )
 
     def _elapsed(self) -> float:

@@ -10,7 +10,7 @@ from random import Random
 from statistics import fmean
 
 from optevo.configs.schema import Search
-from optevo.dsl.parsing.parser import parse
+from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import Program
 from optevo.search.mutator import mutate
 from optevo.search.space import Space
@@ -30,7 +30,7 @@ class Member:
 
     @cached_property
     def program(self) -> Program:
-        return parse(self.genome) if isinstance(self.genome, str) else self.genome
+        return restore(self.genome) if isinstance(self.genome, str) else self.genome
 
     @property
     def fitness(self) -> float:

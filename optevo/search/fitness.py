@@ -7,7 +7,7 @@ from dataclasses import replace
 from optevo.configs.schema import BASELINE, Config
 from optevo.dsl.analysis.measures import slowdown
 from optevo.dsl.analysis.prune import prune
-from optevo.dsl.parsing.parser import parse
+from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import Program
 from optevo.dsl.rewrite import inline_constants
 from optevo.errors import InputError
@@ -48,7 +48,7 @@ def terms_and_starts(
     search = config.search
     counts = dict.fromkeys(search.all_tasks, 1) | dict.fromkeys(search.tasks, search.seeds)
     names = BASELINE, *search.warm_start
-    adamw, *starts = (ProgramContestant(parse(config.programs[name], name)) for name in names)
+    adamw, *starts = (ProgramContestant(restore(config.programs[name], name)) for name in names)
 
     def tuner(contestant: ProgramContestant, task: str) -> Tuner:
         seeds = Purpose.TUNING.seeds(config.seed, 2 if task in search.tasks else 1)

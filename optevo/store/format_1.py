@@ -10,6 +10,7 @@ from itertools import count, takewhile
 from statistics import fmean
 from typing import Any
 
+from optevo.dsl.parsing.parser import restore
 from optevo.dsl.tensors import Tensor
 from optevo.store.tables import FORMAT_VERSION, ORIGINALS, RECORD_COLUMNS, Store, to_json
 
@@ -49,7 +50,8 @@ def _tables(old: Json, store: Store) -> dict[str, list[Json]]:
     return {
         "run": [{"config": config, "origins": origins}],
         "tasks": [
-            t | {"tensors": list(map(Tensor.of_shape, t["tensors"]))} for t in tasks.values()
+            t | {"tensors": list(map(Tensor.of_shape, t["tensors"])), "has_layouts": False}
+            for t in tasks.values()
         ],
         "search": [_search(old)] if "validates" in old else [],
         "totals": [totals],
@@ -68,6 +70,7 @@ def _config(config: Json) -> Json:
     """With the keys that came after 0.1.0, at what it did."""
     config["search"] = {"guard_tasks": [], "custom_ops": "", "retune": False} | config["search"]
     config["funnel"] = {"tune_betas": False} | config["funnel"]
+    config["programs"] = {name: str(restore(text)) for name, text in config["programs"].items()}
     return config
 
 

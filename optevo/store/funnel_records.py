@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Literal
 
 from optevo.configs.schema import Config
-from optevo.dsl.parsing.parser import parse
+from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import Program
 from optevo.training.contestant import ProgramContestant
 from optevo.training.gain import Baseline
@@ -31,7 +31,7 @@ class Entrant:
     child: int | None = None
 
     def contestant(self) -> ProgramContestant:
-        return ProgramContestant(parse(self.source, self.name))
+        return ProgramContestant(restore(self.source, self.name))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from optevo.configs.schema import Finalists
-from optevo.dsl.parsing.parser import parse
+from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import Program
 from optevo.store.funnel_records import Entrant
 from optevo.store.study_records import Simplification
@@ -107,7 +107,7 @@ class Child:
     source: str
 
     def program(self, name: str | None = None) -> Program:
-        return parse(self.source, name or f"#{self.id}")
+        return restore(self.source, name or f"#{self.id}")
 
 
 @dataclass

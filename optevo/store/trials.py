@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from optevo.dsl.parsing.parser import parse
+from optevo.dsl.parsing.parser import restore
 from optevo.store.tables import Store, to_json
 from optevo.training.contestant import ProgramContestant
 from optevo.training.result import Result
@@ -35,6 +35,6 @@ def record(store: Store, stage: str, trial: Trial, result: Result) -> None:
 def recorded(store: Store) -> Iterator[Recorded]:
     query = "SELECT stage, name, source, task, seed, steps, batch_size, points, test, result"
     for stage, name, source, *run, result in store.rows(f"{query} FROM trials ORDER BY rowid"):
-        trial = Trial(ProgramContestant(parse(source, name)), *run)
+        trial = Trial(ProgramContestant(restore(source, name)), *run)
         if not (found := store.decode(result, Result)).times:  # A timing cannot be repeated.
             yield Recorded(stage, trial, found)

@@ -54,7 +54,7 @@ class ProgramContestant:
 
     @cached_property
     def identity(self) -> str:
-        return str(self.rule)
+        return self.rule.stored
 
     @property
     def settings(self) -> dict[str, float]:

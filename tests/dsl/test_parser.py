@@ -11,7 +11,7 @@ from optevo.dsl.library import BUILT_IN, built_in, load_program
 from optevo.dsl.parsing.parser import parse
 from optevo.dsl.printer import source
 from optevo.errors import InputError
-from tests.support.programs import rule
+from tests.support.programs import CASES, rule
 
 PLAIN = """\
 def train(w, g, m, lr=0.001, *, beta=0.9):
@@ -81,30 +81,27 @@ def test_the_summary_is_one_printable_line():
         ("interp", "intrep", "line 2: unknown op 'intrep'; did you mean 'interp'?"),
         ("sign", "Sign", "line 4: unknown op 'Sign'; did you mean 'sign'?"),
         ("return update", "return updat", "line 5: unknown variable 'updat'; did you mean 'upd"),
-        ("sign", "jnp.sign", "line 4: call ops by their bare names"),
         ("(m)", "(m, g)", "line 4: sign takes 1 positional arguments: sign(x)"),
         ("m, beta)", "m, a=beta)", "line 2: interp takes 3 positional"),
-        ("m * 0.5", "m ^ 2", "line 3: the only operators are"),
+        ("m * 0.5", "m // 2", "line 3: the only operators are"),
         ("m * 0.5", "m * step", "line 3: add 'step' to the function's parameters"),
-        ("m * 0.5", "m if g else w", "line 3: only variables, numbers"),
         ("0.5", "True", "line 3: only real numbers"),
         ("0.5", "1e39", "line 3: this number is too large"),
         ("0.5", "0x" + "f" * 5000, "line 3: this number is too large"),
         ("0.5", "0,5", "line 3: only variables, numbers"),
-        ("* 0.5", "\u2212 0.5", "line 3: invalid character"),
-        ("m = m * 0.5", "m, g = g, m", "line 3: assign one value to one plain variable"),
-        ("m = m * 0.5", "for x in g: pass", "line 3: only assignments"),
+        ("m = m * 0.5", "m = g = w", "line 3: assign one value to one plain variable"),
+        ("m = m * 0.5", "del g", "line 3: only assignments"),
         ("m = m * 0.5", "return g, m", "line 3: 'return' must be the last"),
         ("m = m * 0.5", "\uff49f = g", "line 3: a name here reads as the keyword 'if'"),
         ("update, m", "update", "line 5: return the update and then each state slot"),
-        ("return update, m", "pass", "line 5: the function must end with 'return update, m'"),
-        ("*, ", "", "line 1: a slot starts at zero; to make 'beta' a constant"),
+        ("return update, m", "pass", "line 5: the function must end by returning the update"),
+        ("m, lr", "m=0.1, lr", "line 1: a slot starts at zero, so add the start of 'm'"),
         ("beta=0.9", "beta", "line 1: 'beta' needs a plain number"),
         ("beta=0.9", "beta=0.9, step=0.1", "line 1: 'step' counts the updates"),
         ("beta=0.9", "m=0.9", "line 1: two parameters have the same name"),
         ("beta=0.9", "beta=0.9, **rest", "line 1: *args and **kwargs"),
         ("w, g, m, ", "w, ", "line 1: the first two parameters"),
-        ("def", "import jax\ndef", "line 1: expected a plain 'def'"),
+        ("def", "print(1)\ndef", "line 1: only imports and constants may stand outside"),
         ("update, m", "update, m\ntrain()", "line 6: nothing may follow the function"),
     ],
     ids=lambda text: text[:20],
@@ -165,6 +162,7 @@ def test_fuzz_gives_a_program_or_an_input_error_and_runs_nothing(tmp_path):
     pieces += ["t1", "lr", "step", "w", "g", "m", "0.0", "sign", "left_gram", "norm", "get_e"]
     rng, parsed = random.Random(0), 0
     texts = [*VARIANTS.values(), *(source(built_in(name)) for name in BUILT_IN)]
+    texts += re.split("(?m)^===.*\n", (CASES / "pasted.txt").read_text("utf-8"))[1::2]
     for _ in range(4000):
         tokens = re.findall(r"\w+|\s+|.", rng.choice(texts))
         for _ in range(rng.choice([1, 1, 2, 4])):

@@ -54,6 +54,7 @@ class World(Progress):
 
     def __init__(self):
         self.events, self.data, self.stop_after, self.loss_of = [], "data", math.inf, loss_of
+        self.context, self.times = "made up", {}
 
     @property
     def trials(self):
@@ -72,6 +73,9 @@ class World(Progress):
         self.events.append(trial)
         if (loss := self.loss_of(trial)) == math.inf:
             return Result("diverged", steps=1, seconds=1e-3)
+        if trial.timed:
+            time = self.times.get(trial.contestant.name, 1.0)
+            return Result("ok", times=(time * 0.99, time, time / 0.99))
         if trial.probe:
             luck = Random(trial.contestant.identity).random()
             return Result("ok", loss, distance=rate_of(trial), fall=1 + luck)

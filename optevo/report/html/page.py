@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from optevo.dsl.algebra.formula import math_lines
 from optevo.dsl.algebra.readable import readable
-from optevo.dsl.parsing.parser import parse
+from optevo.dsl.parsing.parser import restore
 from optevo.dsl.printer import source
 from optevo.report import commands, outcome, tables
 from optevo.report.html import drawing, funnel_charts, programs, search_charts
@@ -53,7 +53,7 @@ def _environment() -> Environment:
         "math_lines": math_lines,
         "number": tables.number,
         "numeric_columns": _numeric_columns,
-        "parse": parse,
+        "restore": restore,
     }
     return environment
 

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from optevo.dsl.layouts.needs import check_settled
 from optevo.dsl.program import Program
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.flops import training_flops
@@ -69,10 +70,11 @@ class Trainer:
         """The engine and its data. By default the model's size decides whether to trace."""
         if not isinstance(rule := contestant.rule, Program):
             return engines.Outside(rule), dict(contestant.settings)
+        check_settled(rule, self.tensors)
         if traced is None:
             # On a GPU each interpreted instruction is a round trip to the host.
             traced = self._size > MAX_INTERPRETED_WEIGHTS or jax.default_backend() != "cpu"
-        return engines.compiled(rule) if traced else engines.interpreted(rule, self.tensors)
+        return (engines.compiled if traced else engines.interpreted)(rule, self.tensors)
 
     def train(self, trial: Trial, traced: bool | None = None) -> Result:
         engine, data = self.engine(trial.contestant, traced)
@@ -94,7 +96,7 @@ class Trainer:
             result = Result("diverged", steps=int(progress.updates), seconds=seconds)
             if not progress.healthy:
                 return result
-            weights = progress.weights
+            weights = progress.scored
             loss, metric = self._scorer.score(weights, progress.model)
             curve.append((mark, loss))
         if not math.isfinite(loss) or not self._scorer.is_trustworthy(
@@ -109,16 +111,18 @@ class Trainer:
 
     def _probe(self, engine: Engine, data: Any, trial: Trial) -> Result:
         start, loop, progress = self._begin(engine, data, trial.seed)
+        began = _clocks()
         progress = self._advance(loop, progress, data, start, trial.probe, trial.steps)
+        seconds = float(np.min(_clocks() - began))
         weights, steps = progress.weights, int(progress.updates)
-        loss = self._scorer.sample_loss(weights, progress.model) if progress.healthy else math.nan
-        if not math.isfinite(loss):
-            return Result("diverged", steps=steps)
+        loss = self._scorer.sample_loss(progress.scored, progress.model)
+        if not progress.healthy or not math.isfinite(loss):
+            return Result("diverged", steps=steps, seconds=seconds)
         pairs = zip(weights, start.weights, strict=True)
         moves = (np.subtract(*pair, dtype=float) for pair in pairs)
         distance = math.sqrt(sum(float(np.sum(move * move)) for move in moves) / self._size)
         fall = (start.loss - loss) / max(abs(start.loss), 1e-30)
-        return Result("ok", loss, steps=steps, distance=distance, fall=fall)
+        return Result("ok", loss, steps=steps, seconds=seconds, distance=distance, fall=fall)
 
     def _begin(self, engine: Engine, data: Any, seed: int) -> tuple[_Start, Loop, Progress]:
         start, loop = self._start(seed), self._loop(engine)
