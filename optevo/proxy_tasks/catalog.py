@@ -87,7 +87,7 @@ TASKS: dict[str, Entry] = {
         ),
         ("long-100x", "`lm-10x` for 10 times the steps", 1.87e11, 38_080, 5000, 10, 2.2),
         ("batch-100x", "`lm-10x` with 10 times the batch", 1.87e11, 38_080, 500, 100, 1.7),
-        ("wide-100x", "`lm-10x` at 3.25 times the width", 1.87e11, 360_000, 500, 10, 1.9),
+        ("wide-100x", "`lm-10x` at 3.25 times the width", 1.76e11, 363_376, 500, 10, 1.9),
         ("text8", "character transformer on text8", 1.83e13, 1_353_024, 2800, 12, 165.0),
     ),
 }

@@ -13,6 +13,7 @@ from optevo.training.surrogate import Point
 
 _DECAY_UNIT = 0.15
 """The total decay runs 0, 0.3, 1.2, 3.9 and so on."""
+_REACH = 6.0
 _RATE_MOVES = (-1, -0.5, 0.5, 1)
 _MOVES = (-3, -2, *_RATE_MOVES, 2, 3)
 
@@ -42,13 +43,13 @@ class Axes:
         moved, floors = list(point), self._floors
         for axis in random.sample(range(len(point)), min(len(point), random.choice((1, 1, 2, 3)))):
             move = random.choice(_MOVES if axis else _RATE_MOVES)
-            moved[axis] = max(moved[axis] + move, floors[axis])
+            moved[axis] = min(max(moved[axis] + move, floors[axis]), _REACH)
         return tuple(moved)
 
     @property
     def _floors(self) -> list[float]:
         decay = [] if (now := self.start.decay) is None else [-math.log(1 + now / _DECAY_UNIT, 3)]
-        return [-math.inf, *decay, *(-math.inf if x else 0.0 for x in self.constants.values())]
+        return [-_REACH, *decay, *(-_REACH if x else 0.0 for x in self.constants.values())]
 
 
 def _moved(value: float, steps: float) -> float:

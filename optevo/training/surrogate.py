@@ -11,6 +11,7 @@ Point = tuple[float, ...]
 
 _VARIANCE, _OF_A_SEED = 2.0, 0.3
 _NOISES = (0.01, 0.03, 0.1, 0.3)
+_NO_DIFFERENCE = 0.02
 _LENGTH, _LENGTH_OF_RATE = 5.0, 3.0
 """Over how many steps along an axis the loss is expected to change fully. The rate's is first."""
 
@@ -33,6 +34,7 @@ class Surrogate:
         for axis in np.eye(len(self._usual)):
             choices = [self._lengths * factor**axis for factor in (1, 0.5, 2.5)]
             self._lengths = min(choices, key=lambda each: self._misfit(each, self._noise))
+        self._weights = np.linalg.solve(self._covariance(self._lengths, self._noise), self._y)
 
     def lowest(self, points: Sequence[Point], hope: float = 0) -> Point:
         """The point whose expected loss, less `hope` standard deviations, is lowest."""
@@ -40,6 +42,14 @@ class Surrogate:
         weights = np.linalg.solve(self._covariance(self._lengths, self._noise), near.T).T
         deviation = np.sqrt(np.maximum(_VARIANCE - (near * weights).sum(1), 0))
         return points[int(np.argmin(np.round(weights @ self._y - hope * deviation, 9)))]
+
+    def nearest_as_low(self, point: Point) -> Point:
+        """With 0 for each coordinate that makes no difference, so that defaults stay defaults."""
+        for axis in range(1, len(point)):
+            plain = (*point[:axis], 0.0, *point[axis + 1 :])
+            own, other = _matern(np.array([point, plain]), self._x, self._lengths) @ self._weights
+            point = plain if other < own + _NO_DIFFERENCE else point
+        return point
 
     def _covariance(self, lengths: Array, noise: float) -> Array:
         own = _OF_A_SEED * self._same_seed + noise * np.eye(len(self._y))

@@ -88,7 +88,7 @@ class Tuner:
             tried = {point for point, used in zip(points, seeds, strict=True) if used == seed}
             near = (axes.near(best, random) for _ in range(_PROPOSALS))
             if len(points) >= trials or not (new := [each for each in near if each not in tried]):
-                return axes.setting(best)
+                return axes.setting(model.nearest_as_low(best))
             points.append(model.lowest(new, hope=2))
             seeds.append(seed)
             found.append((yield from self.losses(axes.setting(points[-1]), [seed])))
