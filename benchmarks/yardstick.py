@@ -33,11 +33,12 @@ def _on_task(lab, programs, task, tuning_seeds):
 
     def tuned_losses(program):
         tuner = tuner_of(program, tuning_seeds)
-        setting = yield from tuner.rate(Setting(decay=None), 2)
-        return (yield from tuner.losses((yield from tuner.rate(setting, 2**0.5, 0)), seeds))
+        return (
+            yield from tuner.losses((yield from tuner.rate_between(Setting(decay=None))), seeds)
+        )
 
     adamw = tuner_of(optevo.load("adamw"), 3)
-    setting = yield from adamw.tune(Setting(), wide=True, betas=True)
+    setting = yield from adamw.tune((yield from adamw.scan(Setting())), 32)
     baseline = yield from measure_baseline(lambda times: adamw.longer(times).losses(setting, seeds))
     return [fmean(baseline.gains(each)) for each in (yield list(map(tuned_losses, programs)))]
 

@@ -31,7 +31,7 @@ def test_options_take_effect_on_the_rungs_of_a_named_task(world):
     assert [(each["scale"], len(each["seeds"])) for each in found["rungs"]] == [(1, 2)]
     chosen = {"funnel": {"after_search": 1, "rungs": {"10": {"seeds": 2}}}}
     funnel = configure(chosen, {}, ["bow-10x"]).funnel
-    assert (funnel.after_search, funnel.rungs["10"].seeds, funnel.rungs["100"].seeds) == (1, 2, 6)
+    assert (funnel.after_search, funnel.rungs["10"].seeds, funnel.rungs["100"].seeds) == (1, 2, 10)
 
 
 def test_a_budget_of_two_options_has_both():

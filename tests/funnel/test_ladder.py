@@ -11,6 +11,7 @@ from optevo.funnel.own_ladder import on_tasks
 from optevo.proxy_tasks.named import TaskSet
 from optevo.report import tables
 from optevo.report.outcome import funnel_json, verdict_line
+from optevo.report.trends import trends
 from optevo.store.funnel_records import Entrant
 from optevo.training.contestant import ProgramContestant
 from optevo.training.trial import Purpose, Trial
@@ -40,7 +41,9 @@ def test_only_what_beats_adamw_advances_and_references_always_do(world, tmp_path
         "slow": ["worse"],
     }
     assert [each.name for each in run.funnel.ranked] == ["fast", "brief", "slow"]
-    assert verdict_line(run.funnel).startswith("fast beats tuned AdamW on every rung up to 100x")
+    assert verdict_line(run.funnel).startswith(
+        "fast beats tuned AdamW in steps on every rung up to 100x"
+    )
     for rung in run.funnel.rungs:
         assert rung.standing("fast").speedup.factor == pytest.approx(2, rel=0.03)
         assert rung.standing("lion").speedup.factor == pytest.approx(0.7, rel=0.03)
@@ -51,37 +54,42 @@ def test_only_what_beats_adamw_advances_and_references_always_do(world, tmp_path
 def test_the_best_of_a_funnel_comes_with_its_tuned_settings(world, tmp_path):
     funnel(world, tmp_path, up_to=10)
     best = optevo.load(f"{tmp_path}:best")
-    decay = pytest.approx(0.3 / BEST_RATE / 600)
-    assert (best.lr, dict(best.constants)["weight_decay"]) == (BEST_RATE, decay)
+    assert best in {each.contestant.rule for each in world.trials if each.task == "mlp-10x"}
+    assert best.lr == pytest.approx(BEST_RATE, rel=0.2)
     assert dict(best.constants)["speed"] == 2
     assert optevo.load(f"{tmp_path}:lion").lr == pytest.approx(BEST_RATE, rel=0.2)
 
 
-def test_every_contestant_gets_the_same_grid(world, tmp_path):
+def test_every_contestant_gets_the_same_trials(world, tmp_path):
     funnel(world, tmp_path, [FAST, rival("faster", 3)])
     tuning = [t for t in world.trials if t.seed in Purpose.TUNING.seeds(0, 100)]
 
-    def grid(name):
-        own = [t for t in tuning if t.contestant.rule.name == name]
+    def tried(name):
+        own = [t for t in tuning if t.contestant.name == name]
         return {(t.task, t.seed, t.steps, rate_of(t), decay_of(t)) for t in own}
 
-    assert grid("fast") == grid("faster") < grid("adamw")
-    assert {task for task, *_, decay in grid("fast") if not decay} == {t.task for t in tuning}
+    assert len(tried("fast")) == pytest.approx(len(tried("faster")), rel=0.1)
+    assert {task for task, *_ in tried("fast")} == {t.task for t in tuning}
 
 
 @pytest.mark.parametrize("asked", [True, False])
-def test_adamw_and_the_references_have_their_betas_tuned(world, tmp_path, asked):
+def test_everyone_has_their_constants_tuned_and_a_candidate_is_also_shown_without(
+    world, tmp_path, asked
+):
     def surface(trial):
-        constants = dict(trial.contestant.rule.constants)
-        return loss_of(trial) + abs(constants.get("b1", constants.get("beta", 0.8)) - 0.8)
+        constants = trial.contestant.settings
+        return loss_of(trial) + abs(constants.get("b1", constants.get("beta", 0.7)) - 0.7)
 
     world.loss_of = surface
-    overrides = {"funnel.references": ["lion", "muon"], "funnel.tune_betas": asked}
-    run = funnel(world, tmp_path, ["signum"], up_to=1, overrides=overrides)
-    found = {s.name: s.scores[0].setting.constants for s in run.funnel.rungs[0].standings}
-    assert (found["adamw"]["b1"], found["signum"]) == (0.8, {})
-    rivals = [found["lion"].get("b1"), found["muon"].get("beta")]
-    assert rivals == ([0.8, 0.8] if asked else [None, None])
+    overrides = {"funnel.tune_betas": asked, "funnel.rungs.1.tuning_trials": 32}
+    [rung] = funnel(world, tmp_path, ["signum"], up_to=1, overrides=overrides).funnel.rungs
+    found = {s.name: s.scores[0].setting.constants for s in rung.standings}
+    assert found["adamw"]["b1"] == pytest.approx(0.7, abs=0.07)
+    rivals = [found["lion"].get("b1"), found["signum"].get("beta")]
+    assert rivals == ([pytest.approx(0.7, abs=0.07)] * 2 if asked else [None, None])
+    plain = rung.standing("signum").rate_only
+    assert (plain.scores[0].setting.constants, plain.scores[0].setting.decay) == ({}, None)
+    assert plain.speedup.factor < 0.5 and rung.standing("lion").rate_only is None
 
 
 def test_a_task_on_which_adamw_overfits_does_not_choose_the_best(world, tmp_path):
@@ -104,13 +112,13 @@ def test_a_task_on_which_adamw_overfits_does_not_choose_the_best(world, tmp_path
 def test_verdicts_are_on_paired_seeds_that_tuning_never_saw(world, tmp_path):
     run = funnel(world, tmp_path, seed=7)
     fresh = {seed for rung in run.funnel.rungs for seed in rung.seeds}
-    assert {t.seed for t in world.trials} - fresh == set(Purpose.TUNING.seeds(7, 1))
+    assert {t.seed for t in world.trials} - fresh == set(Purpose.TUNING.seeds(7, 2))
     for rung in run.funnel.rungs:
         for standing in rung.standings:
             [score] = standing.scores
             tuned = Entrant(standing.name, score.source).contestant()
             trials = [Trial(tuned, score.task, seed, score.steps) for seed in rung.seeds]
-            assert score.losses == list(map(loss_of, trials))
+            assert score.losses == list(map(loss_of, trials))[: len(score.losses)]
             assert tuned in {t.contestant for t in world.trials if t.task == score.task}
 
 
@@ -222,20 +230,55 @@ def test_programs_that_share_a_name_stay_apart_and_a_repeat_runs_once(world, tmp
     assert [*verdicts(run)] == ["adamw", "lion", "fast", "fast (2)", "adamw (2)"]
 
 
-def test_the_verdict_is_honest_about_references(world, tmp_path):
-    pinned = {"funnel.references": ["known"], "programs.known": str(rival("known", 4))}
+def test_the_verdict_is_honest_about_references_and_wall_time(world, tmp_path):
+    pinned = {"funnel.references": ["known", "lion"], "programs.known": str(rival("known", 3.5))}
+    world.times = {"fast": 3, "known": 7}
 
-    def line(name, sources):
-        return verdict_line(
-            funnel(world, tmp_path / name, sources, up_to=1, overrides=pinned).funnel
-        )
+    def record(name, sources):
+        return funnel(world, tmp_path / name, sources, up_to=1, overrides=pinned).funnel
 
-    assert line("a", [FAST]).endswith("Better than both there: known.")
-    assert line("b", [SLOW]).startswith(
-        "No candidate beat tuned AdamW. The closest, slow, is worse"
+    first = record("a", [FAST])
+    own = first.rungs[0].standing("fast")
+    figures = own.time_speedup, own.lead.speedup, own.time_lead.speedup
+    assert [x.factor for x in figures] == pytest.approx([2 / 3, 2 / 3.5, 2 / 3 / 0.7], rel=0.1)
+    assert f"{own.speedup} in steps and {own.time_speedup} in wall time" in verdict_line(first)
+    assert f"{figures[1]} over known in steps and {figures[2]} over lion in" in verdict_line(first)
+    assert "It loses to AdamW in wall time, and to known in steps" in verdict_line(first)
+    assert verdict_line(record("b", [SLOW])).startswith(
+        "No candidate beat tuned AdamW. The closest"
     )
-    assert "known" not in line("c", [rival("best", 5)])
-    assert line("d", []) == "Only references ran. Against tuned AdamW at 1x: known is better."
+    assert "loses" not in verdict_line(record("c", [rival("best", 5)]))
+    assert verdict_line(record("d", [])).startswith(
+        "Only references ran. Against tuned AdamW at 1x"
+    )
+    assert verdict_line(first).endswith("It is a known rule again: momentum.")
+
+
+def test_the_funnel_stops_with_its_last_candidate_and_still_has_a_final_table(world, tmp_path):
+    run = funnel(world, tmp_path, [BRIEF, SLOW])
+    assert [rung.scale for rung in run.funnel.rungs] == [1, 10] and run.funnel.finished
+    assert "mlp-100x" not in {each.task for each in world.trials}
+    assert run.funnel.rungs[-1].standing("brief").scores[0].mean("test_loss")
+    assert len(optevo.run_funnel(run, up_to=100, **world.where).funnels) == 1
+
+
+def test_more_seeds_go_only_to_a_candidate_whose_verdict_is_open(world, tmp_path):
+    overrides = {"funnel.rungs.1.seeds": 8}
+    [rung] = funnel(
+        world, tmp_path, [FAST, rival("level", 1)], up_to=1, overrides=overrides
+    ).funnel.rungs
+    seeds = {each.name: len(each.scores[0].results) for each in rung.standings}
+    assert seeds == {"adamw": 8, "lion": 4, "fast": 4, "level": 8}
+    assert optevo.replay(tmp_path, **world.where).agrees
+
+
+def test_speed_ups_are_shown_against_length_batch_and_width(world, tmp_path):
+    tasks = {"10": ["lm-10x"], "100": ["long-100x", "batch-100x", "wide-100x"]}
+    overrides = {f"funnel.rungs.{scale}.tasks": each for scale, each in tasks.items()}
+    record = funnel(world, tmp_path, [rival("fading", 3, until=1000)], overrides=overrides).funnel
+    found = {t.axis: [s.speedup.factor for s in t.scores["fading"]] for t in trends(record)}
+    expected = {"length": [3, 0.5], "batch": [3, 3], "width": [3, 3]}
+    assert found == {axis: pytest.approx(each, rel=0.15) for axis, each in expected.items()}
 
 
 def test_a_program_that_always_diverges_is_worse_and_spoils_no_table(world, tmp_path):
@@ -248,7 +291,7 @@ def test_a_program_that_always_diverges_is_worse_and_spoils_no_table(world, tmp_
 def test_nothing_is_better_where_adamw_cannot_be_trained(world, tmp_path):
     world.loss_of = lambda trial: math.inf if trial.contestant.rule.name == "adamw" else 1.0
     record = funnel(world, tmp_path, [FAST], up_to=1).funnel
-    assert verdict_line(record).endswith("fast, is undecided at 1x: speed-up ~1.00x.")
+    assert "fast, is undecided at 1x: ~1.00x in steps" in verdict_line(record)
 
 
 def test_the_command_takes_files_and_built_ins_and_prints_strict_json(world, tmp_path):

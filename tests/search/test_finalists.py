@@ -26,7 +26,7 @@ def searched(folder, speeds, forms=FORMS):
     config = resolve(load_config(CONFIG | wanted), TaskSet())
     totals, line = Totals(), []
     for n, (speed, form) in enumerate(zip(speeds, forms, strict=False)):
-        source = f"def train(w, g, lr=4e-3, *, speed={speed}):\n    return {form} * speed * lr"
+        source = f"def train(w, g, lr=4e-3, *, speed={speed}):\n    return {form} * lr"
         known = n - 1 if n else None, "wrap", "ok", None, f"key {n}", f"print {n}"
         line.append(Child(n, *known, n / 10, 3, 3, 0.0, True, 1.0, None, source))
         totals.count(line[-1])

@@ -35,6 +35,24 @@ def test_the_recommendation_keeps_to_the_memory_limit(world, limit, expected):
     assert (found.ranking[0], found.ranking[-1], found.recommended) == ("fast", "lion", expected)
 
 
+def test_a_recommendation_that_is_behind_adamw_says_how_far(world):
+    found = optevo.compare(["lion", "adamw"], max_memory="1x", **world.where)
+    line, factor = recommendation_line(found), found.rung.standing("lion").speedup.factor
+    assert factor == pytest.approx(0.7, rel=0.1)
+    assert f"it is behind, and needs {1 / factor:.2f} times the steps" in line
+
+
+def test_no_offset_or_scale_of_the_loss_changes_ranks_verdicts_or_advice(world):
+    def outcome():
+        found = optevo.compare(["sgd", "lion", rival("fast", 1.5)], **world.where)
+        return found.recommended, [
+            (s.name, s.effect.verdict, str(s.speedup)) for s in found.standings
+        ]
+
+    plain, world.loss_of = outcome(), lambda trial: 1e-3 * loss_of(trial) + 1000
+    assert outcome() == plain
+
+
 def test_of_equals_the_one_with_less_state_is_recommended(world):
     assert optevo.compare(["adamw", rival("same", 1)], **world.where).recommended == "same"
 

@@ -104,7 +104,17 @@ def substance(folder):
     """All that a run holds, but for how long things took and where its task's file lay."""
 
     def timeless(text):
-        passing = {"seconds", "elapsed", "time", "origin", "origins", "turn"}
+        passing = {
+            "seconds",
+            "elapsed",
+            "time",
+            "times",
+            "time_speedup",
+            "time_lead",
+            "origin",
+            "origins",
+            "turn",
+        }
         return json.loads(text, object_hook=lambda d: {k: d[k] for k in d if k not in passing})
 
     uri = f"{Path(folder, 'run.sqlite').absolute().as_uri()}?mode=ro"

@@ -30,9 +30,12 @@ def decay_of(trial):
 
 
 def rival(name, speed, until=1e9):
-    """A program that learns `speed` times as fast as AdamW, and at half its pace past `until`."""
+    """A program that learns `speed` times as fast as AdamW, and at half its pace past `until`.
+
+    It reads neither constant, so no tuner changes them.
+    """
     text = f"def train(w, g, m, lr=1e-3, *, speed={speed}, until={until}):\n"
-    return parse(f"{text}    m = interp(g, m, 0.9)\n    return m * speed / until * lr, m", name)
+    return parse(f"{text}    m = interp(g, m, 0.9)\n    return m * lr, m", name)
 
 
 def loss_of(trial):

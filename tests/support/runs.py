@@ -10,7 +10,7 @@ from optevo.api.run import Run
 from optevo.configs.loading import load_config
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.library import built_in
-from optevo.funnel.judging import ranking, standings
+from optevo.funnel.judging import Judge, ranking
 from optevo.proxy_tasks.named import TaskSet
 from optevo.store import children
 from optevo.store import database as store
@@ -80,7 +80,7 @@ def rung(gains, scale=1, tasks=("mlp",), seeds=3):
         each.task: Baseline({n: [x - 0.05 * n for x in each.losses] for n in (-1, 0, 1)})
         for each in scores["adamw"]
     }
-    judged = standings(scores, baselines, ("lion", "muon"), 0)
+    judged = [Judge(baselines, 0, 0).standing(name, own) for name, own in scores.items()]
     scales = dict.fromkeys(tasks, float(scale))
     return RungRecord(scale, scales, list(range(seeds)), True, judged, baselines)
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 from optevo.training.gain import LOWEST, Baseline, measure_baseline
 from optevo.training.procedure import run_in_turn
-from optevo.training.verdict import effect, lead
+from optevo.training.verdict import effect, less
 
 INF = math.inf
 
@@ -48,7 +48,16 @@ def test_pairing_removes_what_a_seed_does_to_both():
     luck = [0.0, 1.0, -0.5, 0.7]
     gains = of_curve(straight, luck).gains([straight(1.1) + each for each in luck])
     assert gains == pytest.approx([math.log2(1.1)] * 4)
-    assert lead([[1.0, 2.01, 3.0]], [[0.9, 1.9, 2.9]]).verdict == "better"
+    assert effect(less([[1.0, 2.01, 3.0, 9.0]], [[0.9, 1.9, 2.9]])).verdict == "better"
+
+
+def test_intervals_cover_the_luck_of_tuning_and_the_noise_of_timing():
+    rng, covered = np.random.default_rng(3), []
+    for _ in range(1000):
+        gains = rng.normal(0.5, 0.1, (3, 4)) + rng.normal(0, 0.1 / 2**0.5, (3, 1))
+        found = effect(gains.tolist(), 0, 1 / 2, rng.normal(0.2, 0.1, (3, 5)).tolist())
+        covered.append(found.low <= 0.3 <= found.high)
+    assert 0.93 <= np.mean(covered) <= 0.995
 
 
 def test_a_sure_difference_within_the_margin_is_undecided():

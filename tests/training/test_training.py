@@ -19,6 +19,7 @@ from optevo.training.backend import backend_of
 from optevo.training.contestant import ProgramContestant
 from optevo.training.procedure import run_in_turn
 from optevo.training.setting import Setting
+from optevo.training.trial import Trial
 from optevo.training.tuning import Tuner
 from tests.support.engines import quick_jit, train_on
 from tests.support.programs import case, random_programs, rule
@@ -69,6 +70,7 @@ STATEFUL = replace(
     validation=X[128:],
     batch_size=32,
 )
+HALTING = replace(MLP, name="halting", steps=40, schedule=lambda count: 1.0 * (count < 20))
 
 
 @contextmanager
@@ -199,7 +201,7 @@ def test_any_contestant_is_tuned_and_trained_as_a_program_is():
     def tuned(contestant):
         tuner, on_task = Tuner(contestant, MLP.name, [0], 20), partial(backend.train, MLP)
         best = run_in_turn(tuner.rate(Setting(), 4), on_task)
-        return best.scale, run_in_turn(tuner.score(best), on_task)
+        return best.scale, run_in_turn(tuner.losses(best), on_task)[0]
 
     assert tuned(OptaxAdamW()) == pytest.approx(tuned(ProgramContestant(built_in("adamw"))), 0.01)
 
@@ -212,3 +214,22 @@ def test_a_lack_of_memory_is_no_result(error, monkeypatch):
     monkeypatch.setattr(backend_of(MLP), "_begin", fail)
     with pytest.raises(optevo.MachineError, match="out of memory"):
         optevo.evaluate([ADAMW], MLP)
+
+
+@pytest.mark.parametrize("steps", [20, 80])
+def test_a_schedule_of_ones_own_stretches_with_the_run(steps):
+    sgd = built_in("sgd").with_constants(lr=0.002)
+    own = train_on(HALTING, sgd, steps=steps, points=4).curve
+    assert own[0][1] > own[1][1] == own[3][1]
+
+
+def test_a_step_is_timed_beside_adamws_in_turns(monkeypatch):
+    order, costs = [], {"adamw": 1.0, "lion": 0.5}
+
+    def under_rising_load(trial):
+        order.append(trial.contestant.name)
+        return optevo.Result("ok", steps=9, seconds=costs[order[-1]] * ((len(order) + 1) // 2))
+
+    monkeypatch.setattr(backend_of(MLP), "train", under_rising_load)
+    trial = Trial(ProgramContestant(built_in("lion")), MLP.name, 0, 50, probe=9, timed=3)
+    assert backend.train(MLP, trial).times == (0.5,) * 3

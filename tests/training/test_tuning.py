@@ -1,6 +1,7 @@
 """Tuning, on made-up loss surfaces whose best point is known."""
 
 import math
+from random import Random
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from tests.support.made_up import decay_of, rate_of
 
 STEPS = 100
 ADAMW, LION, SGD = map(built_in, ("adamw", "lion", "sgd"))
+OWN_WAYS = {"lars", "lamb", "adadelta", "muon", "normuon", "schedule_free_adamw"}
 ODD = {
     "ignores lr": "def train(w, g):\n    return sign(g) * 0.01",
     "root of lr": "def train(w, g, lr=0.01):\n    return g * sqrt(lr)",
@@ -38,15 +40,16 @@ def bowl(rate=1e-2, decay=0.0):
     return loss
 
 
-def tuned(program, surface, start=None, **options):
+def tuned(program, surface, start=None, trials=24, seeds=(0,), **options):
     """The best trial, and the distinct ones that were run."""
-    tuner, asked = Tuner(ProgramContestant(program), "task", [0], STEPS), {}
+    tuner, asked = Tuner(ProgramContestant(program), "task", seeds, STEPS), {}
 
     def train(trial):
         loss = asked[trial] = surface(trial)
         return Result("ok" if loss < math.inf else "diverged", loss)
 
-    best = run_in_turn(tuner.tune(start or Setting(), wide=not start, **options), train)
+    start = start or run_in_turn(tuner.scan(Setting()), train)
+    best = run_in_turn(tuner.tune(start, trials, **options), train)
     return Trial(tuner.at(best), "task", 0, STEPS), list(asked)
 
 
@@ -58,13 +61,62 @@ def within(value, target, factor):
     return target / factor <= value <= target * factor
 
 
-def test_programs_in_the_same_position_get_the_same_grid():
-    def grid(program):
-        _, asked = tuned(program, bowl(program.lr * 5, 1.0))
-        return np.array([(rate_of(each) / program.lr, decay_of(each)) for each in asked])
+def test_the_names_of_constants_play_no_part():
+    def tried(program):
+        def surface(trial):
+            first, second = trial.contestant.constants.values()
+            return bowl(1e-3, 1.0)(trial) + (first - 0.7) ** 2 + (second - 0.9) ** 2
 
-    for name in ("lion", "sgd", "muon", "lamb"):
-        np.testing.assert_allclose(grid(built_in(name)), grid(ADAMW), rtol=0.02)
+        return [list(each.contestant.settings.values()) for each in tuned(program, surface)[1]]
+
+    assert tried(LION) == tried(parse(str(LION).replace("b1", "zeta").replace("b2", "alpha")))
+
+
+@pytest.mark.parametrize("name", ["sgd", "lion", "adamw", "muon", "soap"])
+def test_every_contestant_gets_the_same_number_of_trials_over_all_its_constants(name):
+    contestant, asked = ProgramContestant(built_in(name)), []
+
+    def train(trial):
+        asked.append(trial)
+        return Result("ok", bowl(contestant.rule.lr)(trial) + Random(trial.key).gauss(0, 0.01))
+
+    run_in_turn(Tuner(contestant, "task", [0, 1], STEPS).search(Setting(), 32), train)
+    assert len(asked) == 32 and {each.seed for each in asked} == {0, 1}
+    varied = {
+        k
+        for t in asked
+        for k, x in t.contestant.settings.items()
+        if x != contestant.settings.get(k)
+    }
+    assert varied == {*contestant.settings, "weight_decay"} - {"precondition_frequency"}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_noisy_plateau_does_not_stop_the_scan_and_both_neighbours_are_worse(seed):
+    def surface(trial):
+        """Nothing is learned until the rate is 1,000 times the default."""
+        off = math.log10(rate_of(trial) / 10)
+        loss = min(0.5 + 0.5 * off**2, 1.0) if off < 2 else math.inf
+        return loss + Random(f"{seed} {trial.key}").gauss(0, 0.01)
+
+    best, asked = tuned(ADAMW, surface, seeds=(0, 1))
+    assert within(rate_of(best), 10, 2.1)
+    alike = [t for t in asked if t.contestant.constants == best.contestant.constants]
+    alike = [t for t in alike if decay_of(t) == pytest.approx(decay_of(best), rel=0.02)]
+    low, here, high = (
+        {t.seed: surface(t) for t in alike if within(rate_of(t), rate_of(best) * factor, 1.02)}
+        for factor in (0.5, 1, 2)
+    )
+    assert low.keys() == here.keys() == high.keys() == {0, 1}
+    assert sum(here.values()) < min(sum(low.values()), sum(high.values()))
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 1000), (1e-6, 0), (3, -50)])
+def test_no_offset_or_scale_of_the_loss_changes_the_trials(scale, offset):
+    def surface(trial):
+        return bowl(0.02, 1.0)(trial) + Random(trial.key).gauss(0, 0.002)
+
+    assert tuned(ADAMW, lambda trial: scale * surface(trial) + offset) == tuned(ADAMW, surface)
 
 
 @pytest.mark.parametrize("orders", [-9, -6, -3, 0, 3, 6, 9])
@@ -90,18 +142,9 @@ def test_a_default_rate_of_zero_is_tuned_too():
 
 @pytest.mark.parametrize("carried", [0.0, 0.1, 2.7])
 @pytest.mark.parametrize("decay", [0.0, 0.3, 2.7])
-def test_decay_is_found_from_any_start_and_zero_is_always_tried(carried, decay):
-    best, asked = tuned(LION, bowl(1e-4, decay), Setting(1, carried))
-    assert decay_of(best) == pytest.approx(decay, rel=0.02)
-    assert 0 in map(decay_of, asked)
-
-
-def test_a_small_decay_is_found_where_zero_beats_the_one_carried_up():
-    def surface(trial):
-        return 1 + (decay_of(trial) - 0.3) ** 2
-
-    best, _ = tuned(LION, surface, Setting(1, 2.7))
-    assert decay_of(best) == pytest.approx(0.3, rel=0.02)
+def test_decay_is_found_from_any_start(carried, decay):
+    best, _ = tuned(LION, bowl(1e-4, decay), Setting(1, carried), constants=False)
+    assert within(decay_of(best) + 0.15, decay + 0.15, 1.45)
 
 
 def test_decay_can_be_left_alone():
@@ -110,27 +153,21 @@ def test_decay_can_be_left_alone():
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_a_best_value_on_the_edge_widens_the_grid_up_to_a_cap(sign):
-    best, asked = tuned(SGD, lambda trial: rate_of(trial) ** (sign / 10), Setting(decay=None))
-    reach = 2 ** (1 + WIDENINGS) * math.sqrt(2) ** 3
-    assert rate_of(best) / SGD.lr == pytest.approx(reach**-sign, rel=0.01)
-    assert len(asked) <= 3 + WIDENINGS + 4
-
-
-def test_a_best_value_inside_the_grid_widens_nothing():
-    _, asked = tuned(SGD, bowl(SGD.lr), Setting())
-    assert len(asked) == 3 + 2 + 2
+def test_a_best_rate_on_the_edge_widens_the_line_up_to_a_cap(sign):
+    work = Tuner(ProgramContestant(SGD), "task", [0], STEPS).rate(Setting())
+    found = run_in_turn(work, lambda trial: Result("ok", rate_of(trial) ** (sign / 10)))
+    assert found.scale == 2 ** (-sign * (1 + WIDENINGS))
 
 
 def test_where_all_diverges_it_looks_lower_and_ends():
-    best, asked = tuned(ADAMW, lambda _: math.inf, betas=True)
+    best, asked = tuned(ADAMW, lambda _: math.inf)
     assert rate_of(best) == min(map(rate_of, asked)) < 1e-15
     assert decay_of(best) == 0
-    assert len(asked) < 50
+    assert len(asked) < 60
 
 
 def test_a_flat_surface_keeps_the_defaults():
-    best, _ = tuned(ADAMW, lambda _: 1.0, betas=True)
+    best, _ = tuned(ADAMW, lambda _: 1.0)
     assert best.contestant.rule == ADAMW.with_constants(weight_decay=0)
 
 
@@ -145,28 +182,27 @@ def test_a_rate_that_diverges_on_one_seed_is_not_chosen():
         unstable = trial.seed == 1 and rate_of(trial) > 0.15
         return Result("diverged") if unstable else Result("ok", bowl(1.0)(trial))
 
-    tuner = Tuner(ProgramContestant(SGD), "task", [0, 1], STEPS)
-    best = run_in_turn(tuner.tune(Setting(), wide=True), train)
-    assert 0.1 < SGD.lr * best.scale <= 0.15
+    best, _ = tuned(SGD, lambda trial: train(trial).loss, seeds=(0, 1))
+    assert 0.07 < rate_of(best) <= 0.15
 
 
-@pytest.mark.parametrize(("b1", "b2"), [(0.9, 0.999), (0.6, 0.936), (0.975, 0.99975), (0, 0.984)])
-def test_betas_are_tuned_only_when_asked(b1, b2):
+@pytest.mark.parametrize(("b1", "b2"), [(0.9, 0.999), (0.6, 0.97), (0.975, 0.9998), (0.3, 0.99)])
+def test_constants_are_tuned_unless_asked_not_to_and_an_idle_one_keeps_its_default(b1, b2):
+    def gaps(trial):
+        found = trial.contestant.constants
+        return math.log((1 - found["b1"]) / (1 - b1)), math.log((1 - found["b2"]) / (1 - b2)) / 2
+
     def surface(trial):
-        found = dict(trial.contestant.rule.constants)
-        gaps = (1 - found["b1"]) / (1 - b1), (1 - found["b2"]) / (1 - b2)
-        return bowl()(trial) + sum(math.log(gap) ** 2 for gap in gaps)
+        return bowl()(trial) + 0.02 * sum(gap**2 for gap in gaps(trial))
 
-    found = dict(tuned(ADAMW, surface, betas=True)[0].contestant.rule.constants)
-    assert (found["b1"], found["b2"]) == (b1, b2)
-    assert {dict(each.contestant.rule.constants)["b1"] for each in tuned(ADAMW, surface)[1]} == {
+    best, _ = tuned(ADAMW, surface, trials=40)
+    assert max(map(abs, gaps(best))) < 0.6 and best.contestant.constants["eps"] == 1e-8
+    assert {t.contestant.constants["b1"] for t in tuned(ADAMW, surface, constants=False)[1]} == {
         0.9
     }
 
 
-@pytest.mark.parametrize(
-    "name", [*ODD, *sorted({*BUILT_IN} - {"lars", "lamb", "adadelta", "muon"})]
-)
+@pytest.mark.parametrize("name", [*ODD, *sorted({*BUILT_IN} - OWN_WAYS)])
 def test_a_setting_means_the_same_for_any_program(name):
     """Those left out decay in their own ways: inside the rule, or only on matrices."""
     program, scenario = parse(ODD[name]) if name in ODD else built_in(name), realistic_scenario()
