@@ -53,11 +53,13 @@ def climb(lab: Lab, record: FunnelRecord) -> None:
         seconds = sum(_expected_seconds(lab, config, scale, left) for scale, _ in ahead)
         estimate = duration(seconds) + ", and then the sweeps" * bool(config.sweeps)
         lab.progress.say(f"funnel to {ladder[-1][0]:,}x: expect up to about {estimate}")
+    stands = True  # Tuning starts from the rung below, so a change there moves all above it.
     for index, (scale, rung) in enumerate(ladder):
         below = record.rungs[:index]
         if not (left := record.left(below)):
             break
-        if index < len(record.rungs) and all(record.rungs[index].standing(e.name) for e in left):
+        stands = stands and index < len(record.rungs)
+        if stands := stands and all(record.rungs[index].standing(e.name) for e in left):
             continue
         is_last = scale == ladder[-1][0]
         contest = Contest(config, lab.facts, scale, rung, below[-1] if below else None, is_last)

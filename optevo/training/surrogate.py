@@ -10,8 +10,9 @@ Array = NDArray[Any]
 Point = tuple[float, ...]
 
 _VARIANCE, _OF_A_SEED = 2.0, 0.3
-_NOISES = (0.01, 0.03, 0.1, 0.3)
-_NO_DIFFERENCE = 0.02
+_NOISES = (0.001, 0.01, 0.03, 0.1, 0.3)
+_EVIDENCE = 0.5
+"""In standard deviations, the least gain for which a constant leaves its default."""
 _LENGTH, _LENGTH_OF_RATE = 5.0, 3.0
 """Over how many steps along an axis the loss is expected to change fully. The rate's is first."""
 
@@ -44,11 +45,15 @@ class Surrogate:
         return points[int(np.argmin(np.round(weights @ self._y - hope * deviation, 9)))]
 
     def nearest_as_low(self, point: Point) -> Point:
-        """With 0 for each coordinate that makes no difference, so that defaults stay defaults."""
+        """With 0 for each coordinate that shows no gain, so that defaults stay defaults."""
+        covariance = self._covariance(self._lengths, self._noise)
         for axis in range(1, len(point)):
             plain = (*point[:axis], 0.0, *point[axis + 1 :])
-            own, other = _matern(np.array([point, plain]), self._x, self._lengths) @ self._weights
-            point = plain if other < own + _NO_DIFFERENCE else point
+            both, signs = np.array([plain, point]), np.array([1, -1])
+            near = signs @ _matern(both, self._x, self._lengths)
+            prior = signs @ _matern(both, both, self._lengths) @ signs
+            deviation = np.sqrt(max(prior - near @ np.linalg.solve(covariance, near), 0))
+            point = point if near @ self._weights > _EVIDENCE * deviation else plain
         return point
 
     def _covariance(self, lengths: Array, noise: float) -> Array:

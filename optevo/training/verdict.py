@@ -10,6 +10,8 @@ from optevo.training.gain import LOWEST, Bound
 
 Verdict = Literal["better", "worse", "undecided"]
 CONFIDENCE = 0.95
+_RESOLUTION, _MANY = 0.04, 1000
+"""The standard deviation of gain that a tuner's finite steps leave on a task without noise."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def effect(gains: Samples, margin: float = 0, luck: float = 0, costs: Samples = 
     Args:
         margin: A speed-up within this share of 1 decides nothing.
         luck: The variance that tuning adds, over that of one seed's gain. More seeds for the
-            verdict do not shrink it.
+            verdict do not shrink it. If 0, nothing was tuned.
         costs: The base-2 logarithm of a step's time over the baseline's.
     """
     mean = _mean(gains) - _mean(costs)
@@ -94,11 +96,12 @@ def half_width(gains: Samples, luck: float = 0, costs: Samples = ()) -> float:
     from scipy.special import stdtrit
 
     strata = [(each, luck) for each in gains] + [(each, 0) for each in costs]
-    parts = [(variance(x) * (1 / len(x) + more) / len(gains) ** 2, len(x)) for x, more in strata]
+    parts = [(variance(x) * (1 / len(x) + more), len(x) - 1) for x, more in strata]
+    parts += [(_RESOLUTION**2, _MANY)] * len(gains) * bool(luck)
     if not (total := sum(part for part, _ in parts)):
         return 0.0
-    freedom = 1 / sum((part / total) ** 2 / (count - 1) for part, count in parts)
-    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(total)
+    freedom = 1 / sum((part / total) ** 2 / own for part, own in parts)
+    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(total) / len(gains)
 
 
 def _mean(samples: Samples) -> float:

@@ -48,5 +48,5 @@ def test_the_examples_run(world, page, tmp_path, monkeypatch):
 def test_the_table_of_rungs_is_the_default_config():
     for scale, rung in load_config("default").funnel.ladder():
         tasks = ", ".join(f"`{task}`" for task in rung.tasks)
-        row = f"| {scale:,}x | {tasks} | {rung.seeds} | {rung.tuning_seeds} | {rung.tuning_trials} | {rung.longest} |"
-        assert row in PAGES["funnel"]
+        numbers = rung.seeds, rung.tuning_seeds, rung.tuning_trials, rung.longest
+        assert f"| {scale:,}x | {tasks} | {' | '.join(map(str, numbers))} |" in PAGES["funnel"]

@@ -31,6 +31,11 @@ def verdicts(run):
     }
 
 
+def holds(speedup, true):
+    """Whether the interval is narrow, and has the true figure in it."""
+    return true / 1.15 < speedup.low <= true <= speedup.high < true * 1.15
+
+
 def test_only_what_beats_adamw_advances_and_references_always_do(world, tmp_path):
     run = funnel(world, tmp_path)
     assert verdicts(run) == {
@@ -45,8 +50,7 @@ def test_only_what_beats_adamw_advances_and_references_always_do(world, tmp_path
         "fast beats tuned AdamW in steps on every rung up to 100x"
     )
     for rung in run.funnel.rungs:
-        assert rung.standing("fast").speedup.factor == pytest.approx(2, rel=0.03)
-        assert rung.standing("lion").speedup.factor == pytest.approx(0.7, rel=0.03)
+        assert holds(rung.standing("fast").speedup, 2) and holds(rung.standing("lion").speedup, 0.7)
         assert [each.state for each in rung.standings[:2]] == [2, 1]
     assert [*run.funnel.rungs[1].tasks.values()] == [pytest.approx(10, rel=0.1)]
 
@@ -125,17 +129,16 @@ def test_verdicts_are_on_paired_seeds_that_tuning_never_saw(world, tmp_path):
 def test_adamw_is_tuned_again_at_each_length_that_measures_a_speed_up(world, tmp_path):
     def surface(trial):
         """Longer runs want a lower rate and more decay."""
-        longer = trial.steps / 300
-        moved = trial.contestant.rule.with_constants(
-            lr=trial.contestant.rule.lr * longer,
-            weight_decay=dict(trial.contestant.rule.constants)["weight_decay"]
-            / longer ** math.log2(6),
-        )
+        longer, rule = trial.steps / 300, trial.contestant.rule
+        if longer == 1:
+            return loss_of(trial)
+        decay = dict(rule.constants)["weight_decay"] / longer ** math.log2(6)
+        moved = rule.with_constants(lr=rule.lr * longer, weight_decay=decay)
         return loss_of(replace(trial, contestant=ProgramContestant(moved)))
 
     world.loss_of = surface
     run = funnel(world, tmp_path, [rival("fast", 3)], up_to=1)
-    assert run.funnel.rungs[0].standing("fast").speedup.factor == pytest.approx(3, rel=0.02)
+    assert holds(run.funnel.rungs[0].standing("fast").speedup, 3)
 
 
 def test_the_estimate_comes_first_and_only_if_there_is_work(world, tmp_path):
@@ -284,7 +287,7 @@ def test_speed_ups_are_shown_against_length_batch_and_width(world, tmp_path):
 def test_a_program_that_always_diverges_is_worse_and_spoils_no_table(world, tmp_path):
     run = funnel(world, tmp_path, [rival("broken", 0), SLOW], up_to=1)
     row = tables.rung_table(run.funnel.rungs[0]).rows[2]
-    assert (row[0], row[1], row[2][:6], row[3]) == ("broken", "diverged", "<0.06x", "worse")
+    assert (row[0], row[1], row[2][:6], row[4]) == ("broken", "diverged", "<0.06x", "worse")
     assert run.funnel.ranked[0].name == "slow"
 
 

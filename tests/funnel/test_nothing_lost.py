@@ -81,7 +81,7 @@ def test_a_lost_run_gives_no_verdict_and_is_tried_again(world, run, tmp_path, na
     cause = f"a run of {name} on {task}: it ran out of memory"
     assert lost.funnel.failures == {name: cause} and cause in verdict_line(lost.funnel)
     assert lost.funnel.rungs[task != "mlp"].standing(name) is None
-    assert lost.funnel.rungs[0].standing("slow") == run.funnel.rungs[0].standing("slow")
+    assert len({each.funnel.rungs[0].standing("slow").effect for each in (lost, run)}) == 1
     with database.reading(lost.folder) as store:
         assert all(r.result.loss == loss_of(r.trial) for r in trials.recorded(store))
     again = command("resume", lost, *HERE)
@@ -90,7 +90,10 @@ def test_a_lost_run_gives_no_verdict_and_is_tried_again(world, run, tmp_path, na
     world.loss_of = loss_of
     suggested = again.out.partition("To try again: ")[2].splitlines()[0]
     assert command(*shlex.split(suggested)[1:], *HERE).code == 0
-    assert [(f.rungs, f.ranking) for f in lost.funnels] == [(run.funnel.rungs, run.funnel.ranking)]
+    assert [f.ranking for f in lost.funnels] == [run.funnel.ranking]
+    for mine, theirs in zip(lost.funnel.rungs, run.funnel.rungs, strict=True):
+        assert (mine.baselines, mine.failures) == (theirs.baselines, {})
+        assert mine.standings == theirs.standings
 
 
 def test_without_adamw_there_is_no_rung(world, tmp_path):

@@ -16,7 +16,7 @@ from tests.support.made_up import CONFIG, loss_of, rival
 def run(world, tmp_path):
     programs = [rival("fast", 2), rival("broken", 0)]
     made = optevo.run_funnel(programs, tmp_path / "run", config=CONFIG, up_to=10, **world.where)
-    world.recorded = set(world.trials)
+    world.recorded = {each for each in world.trials if not each.timed}
     world.events.clear()
     return made
 
@@ -47,7 +47,7 @@ def test_one_rung_one_program_or_only_the_verdicts(world, run):
 
     assert {each.task for each in replayed(rung=10)} == {"mlp-10x"}
     assert {each.contestant.rule.name for each in replayed(program="fast")} == {"fast"}
-    assert len(replayed(rung=1, program="lion", verdicts_only=True)) == 4
+    assert len(replayed(rung=1, program="lion", verdicts_only=True)) == 3
 
 
 @pytest.mark.parametrize(

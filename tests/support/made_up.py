@@ -74,11 +74,12 @@ class World(Progress):
         if len(self.trials) >= self.stop_after:
             raise KeyboardInterrupt
         self.events.append(trial)
-        if (loss := self.loss_of(trial)) == math.inf:
-            return Result("diverged", steps=1, seconds=1e-3)
+        loss = self.loss_of(trial)
         if trial.timed:
             time = self.times.get(trial.contestant.name, 1.0)
             return Result("ok", times=(time * 0.99, time, time / 0.99))
+        if loss == math.inf:
+            return Result("diverged", steps=1, seconds=1e-3)
         if trial.probe:
             luck = Random(trial.contestant.identity).random()
             return Result("ok", loss, distance=rate_of(trial), fall=1 + luck)
