@@ -8,24 +8,16 @@ that both are one rule.
 """
 
 import sys
-import time
 from statistics import median
-from types import SimpleNamespace
+
+from timing import seconds, trainer
 
 import optevo
 from optevo.workers.cores import pin
 from optevo.workers.jax_settings import prefer_defaults
 
-TURNS = 15
+TURNS = 21
 RATE = 0.01
-
-
-def timed(backend, contestant):
-    from optevo.training.trial import Trial
-
-    start = time.perf_counter()
-    result = backend.train(Trial(contestant, backend.task.name, 0, backend.task.steps))
-    return time.perf_counter() - start, result.loss
 
 
 def main():
@@ -35,18 +27,16 @@ def main():
 
     from optevo.proxy_tasks.builtin import build
     from optevo.training.backend import backend_of
-    from optevo.training.contestant import ProgramContestant
 
     for task in sys.argv[1:] or ("mlp", "vit", "lm"):
-        backend = backend_of(build(task))
-        for name, make in direct_rules([each.role for each in backend.tensors]).items():
-            direct = SimpleNamespace(rule=make, settings={"lr": RATE})
-            programs = (optevo.load(name).with_constants(lr=RATE + 1e-8 * n) for n in range(TURNS))
-            turns = [
-                (*timed(backend, ProgramContestant(p)), *timed(backend, direct)) for p in programs
-            ]
-            ratio, floor = median(t[0] / t[2] for t in turns), median(t[2] for t in turns)
-            losses = f"losses {turns[0][1]:.4f} and {turns[0][3]:.4f}"
+        train, tensors = trainer(build(task)), backend_of(build(task)).tensors
+        for name, direct in direct_rules([each.role for each in tensors]).items():
+            first, *others = (
+                optevo.load(name).with_constants(lr=RATE + 1e-8 * n) for n in range(1 + TURNS)
+            )
+            losses = f"losses {train(first).loss:.4f} and {train(direct, lr=RATE).loss:.4f}"
+            turns = [(seconds(train, each), seconds(train, direct, lr=RATE)) for each in others]
+            ratio, floor = median(a / b for a, b in turns), median(b for _, b in turns)
             print(f"{task} {name}: {ratio:.2f}x of {floor * 1e3:.0f} ms; {losses}", flush=True)
 
 

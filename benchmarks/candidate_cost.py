@@ -11,10 +11,11 @@ programs are the first 200 that a short search trains to the end, with each op s
 import os
 import sys
 import tempfile
-import time
 from functools import partial
 from itertools import count
 from statistics import fmean, geometric_mean, median, quantiles
+
+from timing import seconds, trainer
 
 import optevo
 from optevo.store import children
@@ -23,19 +24,6 @@ from optevo.workers.cores import pin
 from optevo.workers.jax_settings import prefer_defaults
 
 TURNS = 15
-
-
-class OptaxEngine:
-    def start(self, lr, weights):
-        import optax
-
-        return weights, optax.adamw(lr).init(weights)
-
-    def step(self, lr, state, gradient, factor, count):
-        import optax
-
-        updates, moments = optax.adamw(lr * factor).update(gradient, state[1], state[0])
-        return optax.apply_updates(state[0], updates), moments
 
 
 def plain_loop(task):
@@ -79,24 +67,19 @@ def evolved(ops):
             return [child.program() for child in found]
 
 
-def seconds(function, *arguments, **options):
-    start = time.perf_counter()
-    function(*arguments, **options)
-    return time.perf_counter() - start
-
-
 def measure(name, populations):
-    from optevo.proxy_tasks.builtin import build
-    from optevo.training.jax_backend.trainer import trainer
+    import optax
 
-    train = trainer(build(name)).train
-    floors = plain_loop(build(name)), partial(trainer(build(name)).run, OptaxEngine(), 0.01, 0)
+    from optevo.proxy_tasks.builtin import build
+
+    train = trainer(build(name))
+    floors = plain_loop(build(name)), partial(train, optax.adamw, lr=0.01)
     floor = min(floors, key=lambda each: median(seconds(each) for _ in range(TURNS)))
     adamw, empty = optevo.load("adamw"), optevo.parse("def train(w, g, lr): return 0")
     rates = (0.01 + 1e-6 * n for n in count())  # So that each is a new program.
 
     def over_floor(program):
-        return seconds(train, program.with_constants(lr=next(rates)), 0) / seconds(floor)
+        return seconds(train, program.with_constants(lr=next(rates))) / seconds(floor)
 
     over_floor(adamw)
     print(f"{name}: floor {median(seconds(floor) for _ in range(TURNS)) * 1e3:.1f} ms")
@@ -104,9 +87,9 @@ def measure(name, populations):
         print(f"  {label}: {median(over_floor(program) for _ in range(TURNS)):.2f}x")
     gains = {}
     for label, programs in populations.items():
-        pairs = [(seconds(train, program, 0), seconds(floor)) for program in programs]
+        pairs = [(seconds(train, program), seconds(floor)) for program in programs]
         deciles = quantiles([own / base for own, base in pairs], n=10)
-        compiling = fmean(seconds(train, program, 0, traced=True) for program in programs[60::80])
+        compiling = fmean(seconds(train, program, traced=True) for program in programs[60::80])
         gains[label] = compiling / fmean(own for own, _ in pairs)
         print(
             f"  {len(programs)} evolved, {label}: median {deciles[4]:.2f}x, 90% under "

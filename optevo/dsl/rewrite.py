@@ -75,8 +75,11 @@ def over_rate(program: Program) -> Program:
 
 
 def proportional(program: Program) -> Program:
-    """The rule as it is at its peak rate, times `lr`, so that a schedule only scales its update."""
-    if is_proportional(program):
+    """The rule as it is at its peak rate, times `lr`, so that a schedule only scales its update.
+
+    A rule that `needs_own_rate` has no such form, and stays as it is.
+    """
+    if is_proportional(program) or needs_own_rate(program):
         return program
     return replace(_times(_bind(program, {LR: program.lr}), LR), lr=1.0)
 

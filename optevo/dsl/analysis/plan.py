@@ -95,7 +95,7 @@ class Plan:
     def _deciding(self) -> list[Statement]:
         """The statements that make the conditions which a tensor settles."""
         fixed = _settled(self.program.statements, _ANY_TENSOR)
-        needed = {name for step in self.steps for name, _ in step.conditions} & fixed.keys()
+        needed = fixed.keys() & {name for step in self.steps for name, _ in step.conditions}
         for target, _, operands in reversed(self.program.statements):
             if target in needed:
                 needed.update(fixed.keys() & operands)

@@ -99,7 +99,7 @@ class Emitter:
         """As a row or a factor that any instruction can read."""
         if isinstance(value, View) and not value.transposed:
             return value
-        if not shape_of(value):
+        if not isinstance(value, View) and not shape_of(value):
             return self._zero._replace(offset=value)
         key = value, self.need
         if key not in self._known and isinstance(value, View):

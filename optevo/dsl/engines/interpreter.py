@@ -40,7 +40,7 @@ class Banks(NamedTuple):
 
 
 class Interpreter:
-    """For one model's tensors, which lie in its registers in their canonical form."""
+    """For one model's tensors, which lie in its registers in canonical order."""
 
     def __init__(self, tensors: Sequence[Tensor], capacity: Capacity) -> None:
         self._stored, self._capacity = tuple(tensors), capacity
@@ -135,14 +135,15 @@ class Interpreter:
         self, bank: Unit, form: Form, size: int, line: jax.Array, banks: Banks, *at: Any
     ) -> Any:
         op, shapes = form
+        kernel: Any = op.kernel
         if bytecode.is_elementwise(form):
             start = at[0] if at else 0
             values = [_operand(line, banks, n, each, start, size) for n, each in enumerate(shapes)]
-            return values[0] if op is COPY else jnp.asarray(op.kernel(jnp, *values), jnp.float32)
+            return values[0] if op is COPY else jnp.asarray(kernel(jnp, *values), jnp.float32)
         if op.scope is Scope.GLOBAL:
             used = self._ends[Unit.ROW][-1]
             values = [_operand(line, banks, n, each, 0, used) for n, each in enumerate(shapes)]
-            return jnp.full(size, op.kernel(jnp, *values))
+            return jnp.full(size, kernel(jnp, *values))
         parts = range(len(self._tensors))
         return self._pack(bank, [self._on_tensor(bank, form, line, banks, n) for n in parts])
 
@@ -150,9 +151,14 @@ class Interpreter:
         (op, shapes), tensor, widest = form, self._tensors[index], BANKS[bank]
 
         def operand(n: int, shape: Shape) -> Any:
+            if not shape:
+                return _operand(line, banks, n, shape, 0, 1)
             start, end = self._ends[bank_of(shape)][index : index + 2]
-            value = _operand(line, banks, n, shape, start, end - start)
-            return value.reshape(shape.stored(tensor)) if shape else value
+            if self._capacity.extended:
+                value = _operand(line, banks, n, shape, start, end - start)
+            else:  # XLA would round a long sum otherwise, and stored runs would not replay.
+                value = _operand(line, banks, n, shape, 0, self._widths[bank_of(shape)])[start:end]
+            return value.reshape(shape.stored(tensor))
 
         def computed() -> Any:
             result = per_layer(op, tensor, list(starmap(operand, enumerate(shapes))), shapes)

@@ -190,8 +190,7 @@ class _Run:
             if op.scope is Scope.GLOBAL:
                 parts[n] = op.kernel(jnp, *arrays)
                 continue
-            result = per_layer(op, tensor, arrays, given)
-            parts[n] = tensor.from_canonical(jnp, result) if shape is Shape.TREE else result
+            parts[n] = per_layer(op, tensor, arrays, given)
         return _Typed(shape, parts if shape else {None: sum(parts.values(), jnp.zeros(()))})
 
     def _aligned(self, value: _Typed | float, to: Shape, n: int) -> Any:
