@@ -81,7 +81,8 @@ def largest_eigenvalue(xp: Any, factor: Array) -> Array:
     length = xp.sum(xp.diagonal(gram))
     second = divide(xp, gram, length)
     fourth = second @ second
-    return size * xp.sqrt(length * divide(xp, xp.sum(fourth * fourth), xp.sum(fourth * second)))
+    ratio = divide(xp, xp.sum(fourth * fourth), xp.sum(fourth * second))
+    return size * xp.sqrt(length * ratio)
 
 
 def eigenbasis(xp: Any, factor: Array, basis: Array) -> Array:

@@ -254,6 +254,8 @@ def _copied(statement: Statement, names: dict[Operand, Operand], random: Random)
 
 
 def _applying(op: Op, value: str, scope: list[str], random: Random, target: str) -> Statement:
+    if op.name in ("left_identity", "right_identity"):  # The value that it joins is a factor.
+        return Statement(target, op.name, (scope[0],))
     if op.name == "newton_schulz":  # The classic step, which leaves a singular value of 1 alone.
         return Statement(target, op.name, (value, 1.5, -0.5, 0.0))
     operands: list[Operand] = [value]

@@ -1,6 +1,7 @@
 """Types, pruning, printing and rewriting."""
 
 from dataclasses import replace
+from itertools import filterfalse
 
 import numpy as np
 import pytest
@@ -59,9 +60,9 @@ def test_a_slot_has_the_smallest_type_that_holds_it(body, shapes):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("x = g; interp(g, w, x), m", r"line 3: a in interp\(x, y, a\) must be a scalar"),
+        ("x = g; interp(g, w, x), m", r"line 4: a in interp\(x, y, a\) must be a scalar"),
         ("clip(g, norm(w)), m", "must be a scalar, but is one number per tensor"),
-        ("x = clip(g, m); x, g", "line 2: c in clip"),
+        ("x = clip(g, m); x, g", "line 3: c in clip"),
         ("left_gram(g), m", "apply it with precondition"),
         ("g, sqrt(left_gram(g))", "sqrt cannot take"),
         ("g, left_gram(g) + right_gram(g)", "add cannot take"),
@@ -129,8 +130,15 @@ def test_keeps_behaviour(change):
             assert fingerprint(changed) == fingerprint(program)
 
 
+def test_a_rule_with_evaluation_weights_is_scaled_by_its_own_rate():
+    averaged = rule("u = g * lr; u, interp(w - u, eval_weights, 0.5)", "eval_weights, lr=0.25")
+    for program in (built_in("schedule_free_adamw"), averaged):
+        assert rewrite.scaled(program, 2) == program.with_constants(lr=2 * program.lr)
+        assert rewrite.proportional(program) == program
+
+
 def test_scaling_multiplies_the_update():
-    for program in PROGRAMS:
+    for program in filterfalse(rewrite.needs_own_rate, PROGRAMS):
         twice = rewrite.scaled(rewrite.scaled(program, 2), 4)
         assert_close(first_update(twice), 8 * first_update(program), program)
 
@@ -149,7 +157,7 @@ def test_added_decay_is_decoupled():
 
 
 def test_proportional_keeps_the_rule_at_its_peak_rate():
-    for program in PROGRAMS:
+    for program in filterfalse(rewrite.needs_own_rate, PROGRAMS):
         changed = rewrite.proportional(program)
         assert rewrite.is_proportional(changed)
         assert_close(path(changed), path(program), program)
@@ -157,5 +165,6 @@ def test_proportional_keeps_the_rule_at_its_peak_rate():
         assert_close(first_update(halved), first_update(program) / 2, program)
 
 
-def test_of_the_built_ins_only_lars_keeps_lr_in_its_state():
-    assert [name for name in BUILT_IN if not rewrite.is_proportional(built_in(name))] == ["lars"]
+def test_of_the_built_ins_only_two_keep_lr_in_their_state():
+    others = [name for name in BUILT_IN if not rewrite.is_proportional(built_in(name))]
+    assert others == ["lars", "schedule_free_adamw"]

@@ -17,7 +17,7 @@ from optevo.dsl.ops import OPS
 from optevo.dsl.tensors import Tensor
 from optevo.errors import InputError
 from tests.support import reference
-from tests.support.engines import problem, run_interpreted, run_jitted
+from tests.support.engines import problem, quick_jit, run_interpreted, run_jitted
 from tests.support.programs import rule
 
 LAYOUTS = (
@@ -128,7 +128,7 @@ def test_random_choices():
 def interpret(program, weights, gradients):
     code, capacity = encode(program, LAYOUTS)
     interpreter = Interpreter(LAYOUTS, capacity)
-    banks, step = interpreter.start(code, weights), jax.jit(interpreter.step)
+    banks, step = interpreter.start(code, weights), quick_jit(interpreter.step)
     for count, gradient in enumerate(gradients, 1):
         banks = step(code, banks, gradient, 1.0, count, 0.0)[1]
 

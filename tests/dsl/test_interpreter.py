@@ -72,10 +72,12 @@ def test_the_raw_discovery_runs_as_written():
 
 
 def test_random_programs_across_all_ops():
-    # No built-in has these, and chance seldom gives them the factors that they need.
-    rare = ("solve", "not_equal", *OP_SETS["algebra"])
+    # Chance alone would miss some ops, and seldom gives one the factors that it needs.
+    programs = random_programs(110, seed=0)
+    used = {line.op for each in programs for line in prune(each).statements}
+    rare = [name for name in OPS if name not in used]
     seeded = [mutant(program_using(name), Random(seed)) for name in rare for seed in range(3)]
-    programs = [each.with_constants(lr=0.1) for each in random_programs(130, seed=0) + seeded]
+    programs = [each.with_constants(lr=0.1) for each in programs + seeded]
     decided = [assert_paths_agree(each, *problem(n)) for n, each in enumerate(programs)]
     assert np.mean(decided) > 0.7
     assert {line.op for each in programs for line in prune(each).statements} == set(OPS)

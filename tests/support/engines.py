@@ -75,4 +75,4 @@ def run_interpreted(program, weights, gradients, layouts=None):
 @cache
 def _compiled(layouts, capacity):
     interpreter = Interpreter(layouts, capacity)
-    return jax.jit(interpreter.start), jax.jit(interpreter.step)
+    return quick_jit(interpreter.start), quick_jit(interpreter.step)

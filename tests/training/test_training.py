@@ -4,6 +4,7 @@ import math
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OP_SETS
 from optevo.training.backend import backend_of
 from optevo.training.contestant import ProgramContestant
+from optevo.training.trial import Trial
 from tests.support.engines import quick_jit, train_on
 from tests.support.programs import case, random_programs, rule
 
@@ -85,7 +87,9 @@ def compilations():
 def test_a_new_program_constant_seed_or_length_compiles_nothing():
     train = partial(train_on, MLP)
     optevo.evaluate([ADAMW], MLP)
-    programs = [built_in(name) for name in BUILT_IN if name != "shampoo"]
+    train(built_in("muon"), 0)  # One more interpreter, for all that choose.
+    with_factors = ("shampoo", "soap", "kl_shampoo")
+    programs = [built_in(name) for name in BUILT_IN if name not in with_factors]
     programs += [*random_programs(40, 0, OP_SETS["paper"]), ADAMW.with_constants(lr=0.1, b1=0.5)]
     with compilations() as found:
         results = [train(each, n, steps=20 + n, points=n % 3) for n, each in enumerate(programs)]
@@ -93,6 +97,33 @@ def test_a_new_program_constant_seed_or_length_compiles_nothing():
         optevo.evaluate(["lion"], MLP, seed=7)
     assert found == []
     assert {result.status for result in results} == {"ok", "diverged"}
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_schedule_free_is_scored_at_its_average_as_in_optax(traced):
+    ours = built_in("schedule_free_adamw").with_constants(lr=0.02, weight_decay=0.1)
+    settings = {"lr": 0.02, "weight_decay": 0.1}
+    theirs = SimpleNamespace(rule=optax.contrib.schedule_free_adamw, settings=settings)
+    # The same rule with a slot of another name is scored at the weights that it trains.
+    unnamed = optevo.parse(str(ours).replace("eval_weights", "average"))
+    wanted = backend_of(MLP).train(Trial(theirs, MLP.name, 0, 15)).loss
+    assert train_on(MLP, ours, steps=15, traced=traced).loss == pytest.approx(wanted, rel=1e-5)
+    assert train_on(MLP, unnamed, steps=15).loss != pytest.approx(wanted, rel=1e-3)
+
+
+def test_evaluation_weights_that_blow_up_end_the_run():
+    program = rule("g * lr, w * exp(step * 2)", "eval_weights, step, lr=0.1")
+    result = train_on(MLP, program, steps=64)
+    assert (result.status, result.steps) == ("diverged", 16)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_progress_and_roles_come_from_the_run_and_its_task(traced):
+    timed = rule("g * is_head(w) * (progress < 0.1) * 0.5", "progress")
+    counted = rule("g * (columns(w) == 4) * (step <= 20) * 0.5", "step")
+    wanted = train_on(MLP, counted, steps=200).loss
+    assert train_on(MLP, timed, steps=200, traced=traced).loss == pytest.approx(wanted, rel=1e-5)
+    assert train_on(MLP, timed, steps=210, traced=traced).loss != pytest.approx(wanted, rel=1e-5)
 
 
 def test_kronecker_programs_share_one_more_interpreter():

@@ -131,14 +131,16 @@ def plan(program: Program) -> Plan:
     if not lazy:
         return Plan(program, tuple(map(Step, program.statements)), shapes, frozenset(program.slots))
     # Where neither side has work of its own, choosing between two values is cheaper than a branch.
+    needs = _conditions(program, shapes, lazy)
     worthwhile = {
         condition
-        for name, conditions in _conditions(program, shapes, lazy).items()
+        for name, conditions in needs.items()
         if name in statements and (shapes[name] or is_global(statements[name].op))
         for condition, _ in conditions
     }
-    lazy &= {*worthwhile, *_settled(program.statements, _ANY_TENSOR)}
-    needs = _conditions(program, shapes, lazy)
+    if not lazy <= worthwhile:
+        lazy &= {*worthwhile, *_settled(program.statements, _ANY_TENSOR)}
+        needs = _conditions(program, shapes, lazy)
     steps: list[Step] = []
     waiting = [name for name in reversed(statements) if name in needs and not needs[name]]
     while waiting:

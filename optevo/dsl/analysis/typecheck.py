@@ -35,7 +35,7 @@ def slot_shapes(program: Program) -> tuple[Shape, ...]:
     if fault:
         raise fault
     if update.is_factor:
-        advice = "apply it with @, precondition or solve"
+        advice = "apply it with precondition, solve or @"
         raise ShapeError(f"the update is {update.description}; {advice}", end)
     for name, held, given in zip(program.slots, slots, returned, strict=True):
         if held.is_factor and name == EVAL_WEIGHTS:
