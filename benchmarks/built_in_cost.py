@@ -34,8 +34,10 @@ def main():
             first, *others = (
                 optevo.load(name).with_constants(lr=RATE + 1e-8 * n) for n in range(1 + TURNS)
             )
-            losses = f"losses {train(first).loss:.4f} and {train(direct, lr=RATE).loss:.4f}"
-            turns = [(seconds(train, each), seconds(train, direct, lr=RATE)) for each in others]
+            losses = f"losses {train(first, False).loss:.4f} and {train(direct, lr=RATE).loss:.4f}"
+            turns = [
+                (seconds(train, each, False), seconds(train, direct, lr=RATE)) for each in others
+            ]
             ratio, floor = median(a / b for a, b in turns), median(b for _, b in turns)
             print(f"{task} {name}: {ratio:.2f}x of {floor * 1e3:.0f} ms; {losses}", flush=True)
 

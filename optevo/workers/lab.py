@@ -22,6 +22,7 @@ from optevo.training.result import Result
 from optevo.training.trial import Trial
 from optevo.workers import jobs
 from optevo.workers.cache import Cache
+from optevo.workers.firsts import Firsts
 from optevo.workers.pool import Job, LocalPool, Pool
 from optevo.workers.progress import Progress, duration
 
@@ -52,6 +53,7 @@ class Lab:
         self._stage = ""
         self._ready: deque[_Waiting] = deque()
         self._running: dict[Hashable, Trial] = {}
+        self._firsts = Firsts()
 
     def prepare(self, names: Iterable[str], origins: Mapping[str, str] | None = None) -> None:
         """Make tasks ready for use, and record what they are.
@@ -109,6 +111,10 @@ class Lab:
         while True:
             while self._ready:
                 self._resume(self._ready.popleft())
+            while self.cache.running < self.pool.size and (held := self._firsts.any_held()):
+                self._request(*held, at_once=True)
+            if self._ready:
+                continue
             spent, left = duration(time.monotonic() - began), self.cache.running
             if done or left:
                 waiting = f", {left} waiting" * bool(left)
@@ -118,8 +124,10 @@ class Lab:
                 if lost := _first_failure(outcome):
                     raise lost
                 return cast(T, outcome[0])
+            freed = []
             for key, result in self.cache.collect():
                 trial, done = self._running.pop(key), done + 1
+                freed += self._firsts.ended(trial)
                 if isinstance(result, MachineError):
                     result.args = (f"a run of {trial.contestant.name} on {trial.task}: {result}",)
                 else:
@@ -127,6 +135,8 @@ class Lab:
                     self.cache.release(key)
                     if shared := self._shared_key(trial):
                         self._shared.keep(shared, result)
+            for held in freed:
+                self._request(*held)
 
     def _resume(self, waiting: _Waiting) -> None:
         lost, procedure = _first_failure(waiting.results or ()), waiting.procedure
@@ -151,9 +161,11 @@ class Lab:
         if not waiting.missing:
             self._ready.append(waiting)
 
-    def _request(self, trial: Trial, deliver: Deliver) -> None:
+    def _request(self, trial: Trial, deliver: Deliver, *, at_once: bool = False) -> None:
         key = trial.key, trial.test
         if not (answer := self.cache.find(key, partial(self._stored, trial))):
+            if not at_once and self._firsts.holds(trial, deliver):
+                return
             self._running[key] = trial
             answer = self.cache.start(key, partial(jobs.train, self.handles[trial.task], trial))
         if answer.result:

@@ -89,7 +89,7 @@ def test_a_search_without_workers_imports_no_ray_and_leaves_a_report(first):
     assert "jax" in imported and "ray" not in imported
     found = result.json()
     assert found["proposed"] == found["cached"] + found["trained"] == 60
-    assert [rung["scale"] for rung in found["rungs"]] == [1, 10]
+    assert [rung["scale"] for rung in found["rungs"]] == [1]
     assert "<html" in (folder / "report.html").read_text()
     assert "60 programs, " in result.err and "\x1b" not in result.err
 

@@ -74,11 +74,11 @@ def test_a_search_in_parts_is_the_whole_search(finished, task):
     first = command("search", "smoke", *OPTIONS, "--programs", 20, "--no-funnel", *task, *HERE)
     assert "Not validated" in first.out and "runs/run-1" in first.err
     more = command("resume", "runs/run-1", "--programs", 60, "--funnel", "--json", *task, *HERE)
-    assert more.json()["rungs_done"] == [1, 10]
+    assert more.json()["rungs_done"] == [1]
     assert substance("runs/run-1") == substance(finished)
 
 
-@pytest.mark.parametrize("stage", ["baseline", "finalists", "rung 10x"])
+@pytest.mark.parametrize("stage", ["baseline", "finalists", "rung 1x"])
 def test_a_search_stopped_in_any_stage_resumes_the_same(stage, finished):
     class Stopping(Progress):
         def show(self, line):
@@ -181,7 +181,14 @@ def test_a_funnel_on_a_run_takes_its_task_again_and_files_named_by_set(run, task
     rung = "--set", "funnel.rungs.10.tasks=[other.py:task]"
     assert "it was loaded" in command("funnel", run, *rung, *task, *HERE).error()
     found = command("funnel", run, "--up-to", 10, "--json", *task, *HERE).json()
-    assert [rung["scale"] for rung in found["rungs"]] == [1, 10]
+    assert [rung["scale"] for rung in found["rungs"]] == [1]  # No finalist beats AdamW there.
+
+
+def test_with_references_alone_a_task_without_larger_versions_is_trained_longer(task):
+    options = "--config", "smoke", *FUNNEL_OPTIONS, "--up-to", 10, "--out", "run"
+    assert command("funnel", "lion", *options, *task, *HERE).code == 0
+    low, high = (rung.standing("lion").scores[0].steps for rung in optevo.Run("run").funnel.rungs)
+    assert high == 10 * low
 
 
 def test_funnel_compare_and_eval_take_an_own_task(task):

@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 from statistics import fmean
 
 import matplotlib
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
@@ -109,7 +110,7 @@ def test_the_funnel_chart_has_the_intervals_and_divergence_does_not_flatten_it()
     found = funnel.rungs[0].standing("mine").speedup
     assert [found.low, found.high] in [list(line.get_ydata()) for line in axes.lines]
     assert found.high < axes.get_ylim()[1] < 2
-    assert [line.get_marker() for line in axes.lines].count("x") == 1
+    assert np.isnan(axes.lines[2].get_ydata()).all()  # The one that diverged.
 
 
 def test_a_learning_curve_is_the_mean_over_seeds():

@@ -13,7 +13,7 @@ import optevo
 from optevo.store.versions import SEARCH_VERSION
 from tests.support.made_up import loss_of
 
-DIGESTS = {4: {"default": "1b5c25dc48f5298c", "paper": "46e05926f4702c30"}}
+DIGESTS = {4: {"default": "483b7351d793bb6a", "paper": "46e05926f4702c30"}}
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -25,6 +25,7 @@ def test_the_first_children_of_a_seed_are_pinned(world, preset, tmp_path):
     world.loss_of = surface
     options = {"programs": 80, "overrides": {"search.lookahead": 8}, "funnel": False}
     run = optevo.run_search(preset, tmp_path, seed=3, **options, **world.where)
-    found = [(c["parent"], c["mutation"], c["outcome"], c["source"]) for c in run.programs()]
+    rows = ((c["parent"], c["mutation"], c["outcome"], c["source"]) for c in run.programs())
+    found = [(*row, source[source.index("def ") :]) for *row, source in rows]
     assert len({parent for parent, *_ in found}) > 2
     assert sha256(repr(found).encode()).hexdigest()[:16] == DIGESTS[SEARCH_VERSION][preset]

@@ -101,7 +101,7 @@ def test_a_run_of_the_first_release_goes_on_under_its_own_settings(copy):
     assert (run.config.search.guard_tasks, run.config.search.retune) == ([], False)
 
 
-def test_a_funnel_with_studies_reports_resumes_and_goes_higher(copy):
+def test_a_funnel_with_studies_reports_resumes_and_is_judged_again(copy):
     run = copy("swept")
     sweep, [first] = document(run, "sweeps")[0], run.funnels
     assert [p.losses for p in run.records(SweepRecord)[0].points] == [
@@ -110,9 +110,9 @@ def test_a_funnel_with_studies_reports_resumes_and_goes_higher(copy):
     assert run.records(Comparison)[0].recommended == "sgd"
     assert "Batch size on mlp" in run.report().read_text()
     assert "Batch size on mlp" in command("resume", run, *HERE).out
-    low, high = optevo.run_funnel(run, up_to=10, workers=0).funnel.rungs
-    assert run.funnels[0] == first and low == first.rungs[0]
-    assert not high.standings[1].effect.of_loss
+    assert optevo.run_funnel(run, up_to=10, workers=0).funnel.rungs == first.rungs  # None won.
+    again = optevo.run_funnel(run, seed=1, up_to=1, workers=0).funnel
+    assert run.funnels[0].rungs == first.rungs and not again.rungs[0].standings[1].effect.of_loss
 
 
 def test_a_verdict_that_a_stopped_funnel_hid_is_shown_again(copy):

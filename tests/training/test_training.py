@@ -90,7 +90,7 @@ def compilations():
 
 
 def test_a_new_program_constant_seed_or_length_compiles_nothing():
-    train = partial(train_on, MLP)
+    train = partial(train_on, MLP, traced=False)
     optevo.evaluate([ADAMW], MLP)
     train(built_in("muon"), 0)  # One more interpreter, for all that choose.
     with_factors = ("shampoo", "soap", "kl_shampoo")

@@ -47,8 +47,11 @@ def restore(text: str, name: str = "program") -> Program:
 def for_parse(stored: str) -> str:
     """Stored text as `parse` reads it, mostly without the time that reading it would take."""
     if PROGRESS in stored or EVAL_WEIGHTS in stored:
-        return str(restore(stored))
-    return stored if stored.startswith("@") else f"@{AS_WRITTEN}\n{stored}"
+        stored = str(restore(stored))
+    elif not stored.startswith("@"):
+        stored = f"@{AS_WRITTEN}\n{stored}"
+    # A spreadsheet would take a leading `@` for a formula.
+    return "# As stored.\n" * stored.startswith("@") + stored
 
 
 def parse_ops(text: str, name: str) -> dict[str, CustomOp]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -13,7 +14,9 @@ from optevo.dsl.engines import traced
 from optevo.dsl.engines.bytecode import Capacity
 from optevo.dsl.engines.encoder import encode
 from optevo.dsl.engines.interpreter import Interpreter
-from optevo.dsl.program import EVAL_WEIGHTS, LR, Program
+from optevo.dsl.library import BUILT_IN, built_in
+from optevo.dsl.ops import OP_SETS
+from optevo.dsl.program import EVAL_WEIGHTS, LR, Program, Statement
 from optevo.dsl.tensors import Tensor
 
 Leaves = list[jax.Array]
@@ -120,6 +123,21 @@ class Outside:
 
 def _is_schedule_free(state: Any) -> bool:
     return isinstance(state, optax.contrib.ScheduleFreeState)
+
+
+def is_better_traced(program: Program) -> bool:
+    """A built-in such as `soap` is trained often, and its interpreter is slow to compile."""
+    return program.statements in _extended_built_ins()
+
+
+@cache
+def _extended_built_ins() -> set[tuple[Statement, ...]]:
+    basic = {*OP_SETS["paper"], *OP_SETS["matrix"]}
+    return {
+        each.statements
+        for each in map(built_in, BUILT_IN)
+        if EVAL_WEIGHTS in each.slots or any(line.op not in basic for line in each.statements)
+    }
 
 
 def interpreted(program: Program, tensors: Sequence[Tensor]) -> tuple[Engine, Any]:

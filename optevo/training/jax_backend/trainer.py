@@ -73,11 +73,13 @@ class Trainer:
         check_settled(rule, self.tensors)
         if traced is None:
             # On a GPU each interpreted instruction is a round trip to the host.
-            traced = self._size > MAX_INTERPRETED_WEIGHTS or jax.default_backend() != "cpu"
+            is_large = self._size > MAX_INTERPRETED_WEIGHTS or jax.default_backend() != "cpu"
+            traced = is_large or engines.is_better_traced(rule)
         return (engines.compiled if traced else engines.interpreted)(rule, self.tensors)
 
     def train(self, trial: Trial, traced: bool | None = None) -> Result:
-        engine, data = self.engine(trial.contestant, traced)
+        # A step is timed as users will run it.
+        engine, data = self.engine(trial.contestant, bool(trial.timed) or traced)
         try:
             return (self._probe if trial.probe else self._run)(engine, data, trial)
         except jax.errors.JaxRuntimeError as error:
