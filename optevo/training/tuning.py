@@ -48,6 +48,12 @@ class Tuner:
         """Search all axes at once, and end at a rate whose double and half do worse."""
         return (yield from self.rate((yield from self.search(start, trials, constants=constants))))
 
+    def afresh(self, carried: Setting) -> Procedure[Setting]:
+        """Constants that suited another task, or the contestant's own if they do better here."""
+        both = carried, replace(carried, constants={})
+        found = yield [self.losses(each, self.seeds[:1]) for each in both]
+        return both[found[1] < found[0]]
+
     def scan(self, start: Setting) -> Procedure[Setting]:
         """The rate to within a factor of 4, from a start that may be wrong by many orders."""
         # The loss is flat but for noise both where no weight moves and where the network is dead.

@@ -35,17 +35,14 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
-MARK = "# As stored.\n@as_written\n"
-
-
 def test_both_formats_hold_every_program(run, tmp_path):
     programs(run, "--out", tmp_path / "all.csv")
     programs(run, "--out", tmp_path / "new" / "all.JSON")
     records = json.loads((tmp_path / "new" / "all.JSON").read_text())
     assert records == list(run.programs()) == json.loads(programs(run, "--json"))
-    assert [(r["id"], r["fitness"], r["statements"], r["source"]) for r in records] == [
-        (c.id, c.fitness, c.live, MARK + c.source) for c in runs.made_up_children(50)
-    ]
+    assert [
+        (r["id"], r["fitness"], r["statements"], optevo.parse(r["source"])) for r in records
+    ] == [(c.id, c.fitness, c.live, c.program()) for c in runs.made_up_children(50)]
     assert read_csv(tmp_path / "all.csv") == [
         {key: "" if value is None else str(value) for key, value in each.items()}
         for each in records

@@ -148,6 +148,13 @@ def test_decay_is_found_from_any_start(carried, decay):
     assert within(decay_of(best) + 0.15, decay + 0.15, 1.75)
 
 
+@pytest.mark.parametrize(("best", "kept"), [(0.5, {"b1": 0.6}), (0.95, {})])
+def test_constants_from_another_task_yield_to_better_defaults(best, kept):
+    work = Tuner(ProgramContestant(LION), "task", [0], STEPS).afresh(Setting(2, 0.3, {"b1": 0.6}))
+    found = run_in_turn(work, lambda t: Result("ok", abs(t.contestant.constants["b1"] - best)))
+    assert found == Setting(2, 0.3, kept)
+
+
 def test_decay_can_be_left_alone():
     _, asked = tuned(LION, bowl(1e-3, 1.0), Setting(decay=None))
     assert {dict(each.contestant.rule.constants)["weight_decay"] for each in asked} == {1e-3}
