@@ -6,10 +6,12 @@ worked out here by its rules. So a stored run goes on saying what it said.
 
 import json
 import math
+import re
 from itertools import count, takewhile
 from statistics import fmean
 from typing import Any
 
+from optevo.dsl.ops import OPS
 from optevo.dsl.parsing.parser import restore
 from optevo.dsl.tensors import Tensor
 from optevo.store.tables import FORMAT_VERSION, ORIGINALS, RECORD_COLUMNS, Store, to_json
@@ -69,6 +71,11 @@ def _tables(old: Json, store: Store) -> dict[str, list[Json]]:
 def _config(config: Json) -> Json:
     """With the keys that came after 0.1.0, at what it did."""
     config["search"] = {"guard_tasks": [], "custom_ops": "", "retune": False} | config["search"]
+    search = config["search"]
+    # A user cannot rename an op of their own in a stored config, once the language takes its name.
+    for name in OPS.keys() & re.findall(r"def\s+(\w+)", search["custom_ops"]):
+        search["custom_ops"] = re.sub(rf"\b{name}\b", f"own_{name}", search["custom_ops"])
+        search["exclude_ops"] = [f"own_{x}" if x == name else x for x in search["exclude_ops"]]
     config["funnel"] = {"tune_betas": False} | config["funnel"]
     config["programs"] = {name: str(restore(text)) for name, text in config["programs"].items()}
     return config

@@ -94,6 +94,15 @@ def test_a_stopped_search_goes_on_to_a_verdict(copy):
     assert len(before) < run.totals.proposed == 40 and run.funnel.finished
 
 
+def test_a_search_goes_on_whose_own_op_has_a_name_that_the_language_has_taken(copy):
+    run = copy("stopped")
+    config = document(run, "config")
+    config["search"]["custom_ops"] = "def trace(x): return x * x\ndef twice(x): return trace(x) * 2"
+    execute(run.folder, "UPDATE documents SET json = ? WHERE name = 'config'", json.dumps(config))
+    assert command("resume", run, "--no-funnel", *HERE).code == 0
+    assert run.totals.proposed == 40 and "return own_trace(x) * 2" in run.config.search.custom_ops
+
+
 def test_a_run_of_the_first_release_goes_on_under_its_own_settings(copy):
     run = copy("release-0.1.0")
     assert command("resume", run, "--programs", 50, "--no-funnel", *HERE).code == 0
