@@ -81,7 +81,7 @@ class Run:
 
     @property
     def funnel(self) -> FunnelRecord | None:
-        """The last that finished, or the one under way if none has."""
+        """The last that finished, for choice with nobody lost, or the one under way if none has."""
         return current(self.funnels)
 
     def records(self, kind: type[T]) -> list[T]:

@@ -69,10 +69,11 @@ def resume(
 
 
 def print_run(run: "Run", as_json: bool) -> None:
+    from optevo.funnel.history import latest
     from optevo.report.outcome import funnel_json
     from optevo.report.terminal import print_outcome
 
-    funnel = run.funnel
+    funnel = latest(run.funnels)
     if as_json:
         print_json({"run": str(run), **run.status(), **(funnel_json(funnel) if funnel else {})})
     else:

@@ -13,8 +13,9 @@ def latest(funnels: Sequence[FunnelRecord]) -> FunnelRecord | None:
 
 
 def current(funnels: Sequence[FunnelRecord]) -> FunnelRecord | None:
-    """The one that speaks for the run: the last that finished, if any has."""
-    return latest([each for each in funnels if each.finished] or funnels)
+    """The one that speaks for the run: the last that finished, for choice with nobody lost."""
+    finished = [each for each in funnels if each.finished]
+    return latest([each for each in finished if not each.failures] or finished or funnels)
 
 
 def has_plan(funnel: FunnelRecord, config: Config, entrants: Sequence[Entrant]) -> bool:

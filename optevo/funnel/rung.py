@@ -7,6 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from optevo.configs.schema import Config, Rung
+from optevo.dsl.analysis.measures import is_steady
+from optevo.dsl.program import Program
 from optevo.funnel.judging import Judge
 from optevo.proxy_tasks.catalog import TASKS, VARIANTS, VARIED
 from optevo.proxy_tasks.facts import TaskFacts
@@ -126,6 +128,8 @@ class Contest:
         tuned, steps = tuner.at(setting), tuner.steps
         per_step = max(self.facts[task].flops / self.facts[task].steps, 1)
         turn = min(steps, max(_TURN_STEPS, round(_TURN_FLOPS / per_step)))
+        if isinstance(tuned.rule, Program) and not is_steady(tuned.rule, turn, steps):
+            turn = steps
         timing = [Trial(tuned, task, seeds[0], steps, probe=turn, timed=_TURNS)]
         runs = [Trial(tuned, task, s, steps, points=CURVE_POINTS, test=self.test) for s in seeds]
         results, timed = yield [each_of(runs), each_of(timing * (entrant.role != "gate"))]

@@ -33,15 +33,19 @@ def code_digest(task: Task) -> str:
     return _of_trace(task, jax.make_jaxpr(one_step)(task.train, example, jax.random.key(0), 0))
 
 
-def gradient_digest(task: Task) -> str:
-    """A custom derivative can change while the loss stays as it was."""
+def gradient_digest(task: Task) -> str | None:
+    """A custom derivative can change while the loss stays as it was.
+
+    None for a task that calls back into Python, where a trace cannot see what it does.
+    """
 
     def gradient(train: Tree, key: jax.Array) -> Tree:
         state = task.init_state(key) if task.init_state else None
         differentiate = jax.grad(task.loss_and_state, has_aux=True)
         return differentiate(task.init(key), state, first_batch(task, train), key, training=True)
 
-    return _of_trace(task, jax.make_jaxpr(gradient)(task.train, jax.random.key(0)))
+    traced = jax.make_jaxpr(gradient)(task.train, jax.random.key(0))
+    return None if re.search(r"\b(pure|io)_callback\[", str(traced)) else _of_trace(task, traced)
 
 
 def _of_trace(task: Task, traced: Any) -> str:

@@ -177,7 +177,7 @@ def recommendation_line(comparison: Comparison) -> str:
         notes.append(
             f"So it is behind, and needs {bound}{1 / choice.speedup.factor:.2f} times the steps."
         )
-    if not comparison.fits(first := comparison.standings[0]):
+    if not comparison.fits(first := comparison.standings[0]) and first.name != BASELINE:
         notes.append(f"Over the limit, {first.name} has {_speedups(first)}.")
     return " ".join([f"Recommended is {choice.name}.", *notes, f"Use it so, {peak}: {call}"])
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from math import isfinite
+from math import ceil, isfinite, log10
 from statistics import fmean
 
 from optevo.dsl.analysis.measures import constant_count
@@ -28,6 +28,15 @@ class Table:
 
 def number(value: float | None, form: str = "#.5g") -> str:
     return "-" if value is None else format(value, form) if isfinite(value) else "diverged"
+
+
+def _loss_form(rung: RungRecord, task: str) -> str:
+    """With more digits where a large constant in the loss would hide how the rows differ."""
+    scores = (s for each in rung.standings for s in each.scores if s.task == task)
+    losses = [each.loss for each in scores if isfinite(each.loss)] or [0]
+    spread = max(losses) - min(losses)
+    digits = ceil(log10(abs(min(losses)) / spread + 1)) + 3 if spread else 0
+    return f"#.{min(max(digits, 5), 8)}g"
 
 
 def settings_of(score: Score) -> dict[str, float]:
@@ -74,7 +83,7 @@ def rung_table(rung: RungRecord) -> Table:
     rows = [
         (
             name,
-            *(number(score.loss) for score in standing.scores),
+            *(number(score.loss, _loss_form(rung, score.task)) for score in standing.scores),
             *_figures(rung, standing),
             "baseline" if standing is rung.standings[0] else standing.effect.verdict,
             str(len(standing.scores[0].results)),
@@ -158,7 +167,7 @@ def comparison_table(comparison: Comparison) -> Table:
     rows = [
         (
             standing.name + " (over the limit)" * (not comparison.fits(standing)),
-            number(score.loss),
+            number(score.loss, _loss_form(comparison.rung, score.task)),
             *_figures(comparison.rung, standing),
             f"{alone.speedup.factor:.2f}x"
             if (alone := standing.rate_only) and alone.speedup

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from optevo.dsl.algebra.readable import readable
 from optevo.dsl.printer import source
+from optevo.funnel.history import latest
 from optevo.report import outcome, tables
 from optevo.report.commands import suggested
 from optevo.report.snapshot import Snapshot
@@ -60,11 +61,13 @@ def print_outcome(folder: Path) -> None:
     if lost := outcome.lost_children_line(run.totals):
         print(lost)
     if funnel:
-        print(f"Verdict: {outcome.verdict_line(funnel)}")
+        which = f"Funnel {funnel.number} stands. " * (funnel is not latest(run.funnels))
+        print(f"Verdict: {which}{outcome.verdict_line(funnel)}")
     else:
         print(
             f"Not validated. To do that: {suggested('funnel', folder, [run.config], run.origins)}"
         )
-    if lost or (funnel and (funnel.failures or not funnel.finished)):
-        configs = [run.config, *(each.config for each in run.funnels if each is funnel)]
+    last = latest(run.funnels)
+    if lost or (last and (last.failures or not last.finished)):
+        configs = [run.config, *(each.config for each in run.funnels if each is last)]
         print(f"To try again: {suggested('resume', folder, configs, run.origins)}")

@@ -38,12 +38,14 @@ class Baseline:
             return self.on_first(len(losses)).gains(losses)
         own = [losses[seed] for seed in self._seeds]
         if not self.learns:
-            return [0.0] * len(own)
+            return [LOWEST if loss == math.inf else 0.0 for loss in own]
         # What a seed does to any run is taken out, by the baseline's runs of about that loss.
         nearest = min(self._means, key=lambda n: (abs(self._means[n] - fmean(own)), abs(n)))
         luck = [self.losses[nearest][seed] - self._means[nearest] for seed in self._seeds]
         zero = self._doublings(self._means[0])
-        return [max(self._doublings(x - y) - zero, LOWEST) for x, y in zip(own, luck, strict=True)]
+        places = (self._doublings(x - y) for x, y in zip(own, luck, strict=True))
+        # If a shorter run does as well as the whole one, matching that run is no gain.
+        return [max(place - max(zero, 0), min(place - zero, 0), LOWEST) for place in places]
 
     def bound(self, losses: Sequence[float]) -> Bound:
         """Whether the gain of these losses lies beyond the lengths that were run."""
@@ -54,6 +56,8 @@ class Baseline:
         mean, (first, *_, last) = fmean(losses[seed] for seed in self._seeds), self._falling
         if mean < self._means[last]:
             return "~" if self.stalls else ">"
+        if 0 not in self._falling and last < 0 and mean < self._means[0]:
+            return "~"
         return "<" if mean > self._means[first] else ""
 
     @property
@@ -68,7 +72,9 @@ class Baseline:
     @property
     def most(self) -> float:
         """The gain of its own best run."""
-        return self._falling[-1] - self._doublings(self._means[0]) if self.learns else 0.0
+        if not self.learns:
+            return 0.0
+        return max(self._falling[-1] - max(self._doublings(self._means[0]), 0), 0)
 
     def on_first(self, seeds: int) -> "Baseline":
         return Baseline({n: losses[:seeds] for n, losses in self.losses.items()})

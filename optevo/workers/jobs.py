@@ -42,8 +42,8 @@ def describe(handle: str, name: str, origin: str) -> TaskFacts:
     return backend.backend_of(_task(handle, None)).describe(name, origin)
 
 
-def context(handle: str) -> str:
-    """What decides a result besides the trial, the task's facts and optevo's own code."""
+def context(handle: str) -> str | None:
+    """What decides a result besides the trial, the task's facts and optevo's own code, if known."""
     import jax
 
     from optevo.proxy_tasks.identity import gradient_digest
@@ -52,7 +52,8 @@ def context(handle: str) -> str:
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "PJRT_NPROC")]
     versions = [version(name) for name in ("jax", "jaxlib", "optax")]
     machine = platform(), processor_model()
-    return repr((gradient_digest(_task(handle, None)), versions, machine, config, flags))
+    digest = gradient_digest(_task(handle, None))
+    return digest and repr((digest, versions, machine, config, flags))
 
 
 def platform() -> str:

@@ -49,7 +49,7 @@ class Lab:
         self.facts: dict[str, TaskFacts] = {}
         self.handles: dict[str, str] = {}
         self._shared, self._shared_names = SharedTrials(), {*BUILT_IN}
-        self._contexts: dict[str, str] = {}
+        self._contexts: dict[str, str | None] = {}
         self._stage = ""
         self._ready: deque[_Waiting] = deque()
         self._running: dict[Hashable, Trial] = {}
@@ -181,7 +181,7 @@ class Lab:
         return found
 
     def _shared_key(self, trial: Trial) -> str | None:
-        if trial.contestant.name not in self._shared_names or trial.task not in self._contexts:
+        if trial.contestant.name not in self._shared_names or not self._contexts.get(trial.task):
             return None
         facts = replace(self.facts[trial.task], origin="")
         parts = trial.key, trial.test, facts, self._contexts[trial.task], own_code()

@@ -141,6 +141,19 @@ def test_adamw_is_tuned_again_at_each_length_that_measures_a_speed_up(world, tmp
     assert holds(run.funnel.rungs[0].standing("fast").speedup, 3)
 
 
+@pytest.mark.parametrize(
+    ("test", "steps"),
+    [("step % 10 < 1", 40), ("is_head(w)", 40), ("step % 100 < 1", 500), ("progress > 0.2", 500)],
+)
+def test_work_that_changes_over_a_run_is_timed_over_all_of_it(world, tmp_path, test, steps):
+    text = f"def train(w, g, step, progress, lr): return where({test}, orthogonalize(g), g) * lr"
+    changes = {"funnel.rungs.1.tasks": ["lm-10x"]}
+    options = {"config": CONFIG, "overrides": changes, "up_to": 1, **world.where}
+    optevo.run_funnel(optevo.parse(text, "mine"), tmp_path, **options)
+    turns = {each.probe for each in world.trials if each.timed and each.contestant.name == "mine"}
+    assert turns == {steps}
+
+
 def test_the_estimate_comes_first_and_only_if_there_is_work(world, tmp_path):
     funnel(world, tmp_path, up_to=10)
     [said] = [e for e in world.events[: world.events.index(world.trials[0])] if "expect" in e]

@@ -54,6 +54,15 @@ def test_a_stopped_funnel_hides_no_finished_one(world, run, change):
     assert verdict_line(first) in command("status", run).out
 
 
+def test_a_funnel_that_lost_its_candidate_hides_no_whole_one(world, run):
+    first, best = run.funnel, run.program("best")
+    losing(world, lambda trial: trial.contestant.name == "fast")
+    assert command("funnel", run, "--seed", 5, "--up-to", 10, *HERE).code == 3
+    assert (run.funnel, run.program("best")) == (first, best)
+    world.loss_of = loss_of
+    assert optevo.resume(run, **world.where).funnel.number == 2
+
+
 def test_the_best_follows_the_funnel_that_finished_last(world, run):
     stopped(world, 10, run, seed=5)
     assert optevo.run_funnel(run, seed=6, **world.where).funnel.number == 3

@@ -4,15 +4,19 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 
+import jax
 import pytest
 
 import optevo
+from optevo.proxy_tasks.identity import gradient_digest
 from optevo.store import shared_trials
 from optevo.store.shared_trials import SharedTrials
 from optevo.training.result import Result
 from tests.support.commands import substance
 from tests.support.made_up import CONFIG, loss_of, rival
+from tests.support.tasks import tiny
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="others ignore XDG_CACHE_HOME")
 
@@ -87,3 +91,16 @@ def test_two_commands_at_once_lose_nothing(file):
     assert [each.wait() for each in writers] == [0, 0]
     with closing(sqlite3.connect(file)) as opened:
         assert opened.execute("SELECT count(*) FROM trials").fetchone() == (400,)
+
+
+def test_a_task_that_calls_back_into_python_has_no_digest():
+    def make_batch(train, key, size):
+        batch = jax.tree.map(lambda array: array[:size], train)
+        return jax.pure_callback(lambda same: same, batch, batch)
+
+    assert gradient_digest(tiny) and not gradient_digest(replace(tiny, make_batch=make_batch))
+
+
+def test_a_task_without_a_digest_is_never_shared(world, trained):
+    world.context = None
+    assert "adamw" in trained("first") & trained("second")

@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from optevo.funnel.judging import Judge
+from optevo.store.funnel_records import Score
 from optevo.training.gain import LOWEST, Baseline, measure_baseline
 from optevo.training.procedure import run_in_turn
+from optevo.training.result import Result
+from optevo.training.setting import Setting
 from optevo.training.verdict import effect, less
 
 INF = math.inf
@@ -131,6 +135,18 @@ def test_a_baseline_that_has_converged_is_measured_where_it_still_learns():
     assert measured(straight(1 / 8), lambda n: straight(min(n, 1 / 8)))[0] == 1
     assert measured(straight(1 / 16), lambda n: straight(min(n, 1 / 8)))[0] == pytest.approx(0.5)
     assert measured(0.5, lambda n: 1.0)[:2] == (1, "~")
+
+
+@pytest.mark.parametrize("rival", [0.9, 0.82, 0.5])
+def test_a_baseline_that_overfits_within_its_own_length_gives_no_speed_up(rival):
+    overfitting = Baseline({-2: [1.0] * 3, -1: [0.8] * 3, 0: [0.95] * 3})
+    score = Score("task", 100, Setting(), "", [Result("ok", rival)] * 3, 1)
+    found = Judge({"task": overfitting}, 0.02, 0.5).standing("rival", [score]).speedup
+    assert (found.factor, found.bound, found.verdict) == (1, "~", "undecided")
+
+
+def test_diverging_is_worse_even_than_a_baseline_that_learns_nothing():
+    assert effect([Baseline({-1: [1, 1], 0: [1, 1]}).gains([INF, INF])]).verdict == "worse"
 
 
 def test_a_mean_of_speed_ups_keeps_their_bounds():

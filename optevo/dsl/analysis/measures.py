@@ -70,10 +70,22 @@ def cost(program: Program, tensors: Sequence[Tensor] = _TYPICAL) -> float:
     return sum(spent)
 
 
-def _over_a_run(program: Program) -> dict[Operand, Any]:
-    """At each step of a typical run, the values that follow from the time alone."""
-    done = np.arange(_TYPICAL_STEPS, dtype=float)
-    values: dict[Operand, Any] = {STEP: done + 1, PROGRESS: done / _TYPICAL_STEPS}
+def is_steady(program: Program, first: int, steps: int) -> bool:
+    """Whether the `first` steps of a run take each side of each choice as often as the rest."""
+    rule = plan(program)
+    timed = _over_a_run(rule.program, steps)
+    tests = {name for step in rule.across(_TYPICAL)[0] for name, _ in step.conditions}
+    if tests - timed.keys():  # One that depends on the training itself may turn at any time.
+        return False
+    holds = (np.broadcast_to(timed[name] != 0, steps) for name in tests)
+    shares = ((each[:first].mean(), each.mean()) for each in holds)
+    return all(abs(early - whole) <= 0.25 * min(whole, 1 - whole) for early, whole in shares)
+
+
+def _over_a_run(program: Program, steps: int = _TYPICAL_STEPS) -> dict[Operand, Any]:
+    """At each step of a run, the values that follow from the time alone."""
+    done = np.arange(steps, dtype=float)
+    values: dict[Operand, Any] = {STEP: done + 1, PROGRESS: done / steps}
     values.update(program.constants)
 
     def apply(op: Op, operands: Sequence[Any]) -> Any:
