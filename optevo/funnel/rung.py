@@ -118,7 +118,7 @@ class Contest:
     ) -> Procedure[Score]:
         tuner, carried = self._tuner(entrant, task), self._carried(entrant, task, in_full=in_full)
         setting = carried or (yield from tuner.scan(Setting(decay=0.0 if in_full else None)))
-        if self.tuned and setting.constants:
+        if self.tuned and carried and in_full:
             setting = yield from tuner.afresh(setting)
         if (self.tuned or not carried) and in_full:
             constants = entrant.role == "gate" or self.config.funnel.tune_betas

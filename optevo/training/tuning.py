@@ -49,9 +49,16 @@ class Tuner:
         return (yield from self.rate((yield from self.search(start, trials, constants=constants))))
 
     def afresh(self, carried: Setting) -> Procedure[Setting]:
-        """Constants that suited another task, or the contestant's own if they do better here."""
-        both = carried, replace(carried, constants={})
-        found = yield [self.losses(each, self.seeds[:1]) for each in both]
+        """A start for the search, from a setting that suited another task.
+
+        The search mends a rate that is 2 times off. With one further off it would bend the
+        constants to make up for it, and so would any choice between those and the defaults.
+        """
+        alone = replace(self, seeds=self.seeds[:1])
+        best = _best((yield from alone._bracket(carried, 2, WIDENINGS)))
+        start = rescaled(carried, 2**best) if abs(best) > 1 else carried
+        both = start, replace(start, constants={})
+        found = yield [alone.losses(each) for each in both]
         return both[found[1] < found[0]]
 
     def scan(self, start: Setting) -> Procedure[Setting]:

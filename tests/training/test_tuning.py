@@ -155,6 +155,12 @@ def test_constants_from_another_task_yield_to_better_defaults(best, kept):
     assert found == Setting(2, 0.3, kept)
 
 
+@pytest.mark.parametrize(("off", "scale"), [(1 / 16, 1 / 16), (2, 1), (4, 4)])
+def test_a_rate_from_another_task_is_moved_first_if_it_is_far_off(off, scale):
+    work = Tuner(ProgramContestant(LION), "task", [0], STEPS).afresh(Setting())
+    assert run_in_turn(work, lambda t: Result("ok", bowl(LION.lr * off)(t))).scale == scale
+
+
 def test_decay_can_be_left_alone():
     _, asked = tuned(LION, bowl(1e-3, 1.0), Setting(decay=None))
     assert {dict(each.contestant.rule.constants)["weight_decay"] for each in asked} == {1e-3}
