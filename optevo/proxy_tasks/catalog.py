@@ -76,10 +76,10 @@ TASKS: dict[str, Entry] = {
         ("lm-10000x", "transformer, 3 blocks, context 64", 1.83e13, 1_353_024, 2800, 12, 165.0),
         ("rnn-10x", "recurrent character model (GRU)", 1.94e10, 39_968, 400, 16, 0.38),
         ("bow-10x", "sparse bag of words that dates a passage", 1.82e10, 95_492, 450, 224, 0.26),
-        ("words-10x", "sparse embeddings for the next word", 1.86e10, 117_248, 465, 128, 0.27),
-        ("long-100x", "`lm-10x` for 10 times the steps", 1.87e11, 38_080, 5000, 10, 2.2),
+        ("words-10x", "sparse embeddings for the next word", 1.86e10, 117_248, 465, 128, 0.21),
+        ("long-100x", "`lm-10x` for 10 times the steps", 1.87e11, 38_080, 5000, 10, 1.8),
         ("batch-100x", "`lm-10x` with 10 times the batch", 1.87e11, 38_080, 500, 100, 1.7),
-        ("wide-100x", "`lm-10x` at 3.25 times the width", 1.76e11, 363_376, 500, 10, 1.9),
+        ("wide-100x", "`lm-10x` at 3.25 times the width", 1.76e11, 363_376, 500, 10, 1.4),
         ("text8", "character transformer on text8", 1.83e13, 1_353_024, 2800, 12, 165.0),
     ),
 }
