@@ -23,6 +23,7 @@ CURVE_POINTS = 5
 
 _FEWEST_SEEDS = 3
 _TRIALS_PER_LENGTH = 6
+_NEW_REGIME = 4
 _TURNS, _TURN_STEPS, _TURN_FLOPS = 5, 40, 5e8
 """A turn of a timing has at least that many steps and operations, unless the run is shorter."""
 
@@ -64,24 +65,34 @@ class Contest:
         """The first is AdamW, without which there is no rung. Any other may be lost alone."""
         half = max(math.ceil(self.rung.seeds / 2), _FEWEST_SEEDS)
         first = self.seeds if self.all_seeds else self.seeds[:half]
-        found = yield from self._scores(entrants, first)
+        found = yield from self._scores(entrants, first, {})
         record = yield from self._judged(entrants, found)
         undecided = [s.name for s in record.standings if s.effect.verdict == "undecided"]
         still_open = [e for e in entrants if e.role == "candidate" and e.name in undecided]
         if still_open and first != self.seeds:
-            found |= yield from self._scores([entrants[0], *still_open], self.seeds)
+            found |= yield from self._scores([entrants[0], *still_open], self.seeds, found)
             record = yield from self._judged(entrants, found)
         return record
 
     def _scores(
-        self, entrants: Sequence[Entrant], seeds: list[int]
+        self, entrants: Sequence[Entrant], seeds: list[int], earlier: Mapping[str, _Scores | str]
     ) -> Procedure[dict[str, _Scores | str]]:
+        """Whoever has `earlier` scores keeps their settings."""
+
+        def tuned(entrant: Entrant, task: str, *, in_full: bool) -> Procedure[Score]:
+            setting = yield from self._setting(entrant, task, in_full=in_full)
+            return (yield from self._score(entrant, task, setting, seeds))
+
         def of(entrant: Entrant) -> Procedure[_Scores]:
-            tasks, is_candidate = self.rung.tasks, entrant.role == "candidate"
-            in_full = self.config.funnel.tune_decay or not is_candidate
-            tuned = [self._score(entrant, task, seeds, in_full=in_full) for task in tasks]
-            plain = [self._score(entrant, task, seeds, in_full=False) for task in tasks]
-            return _Scores(*(yield [each_of(tuned), each_of(plain * (is_candidate and in_full))]))
+            if isinstance(known := earlier.get(entrant.name), _Scores):
+                rows = [[self._score(entrant, s.task, s.setting, seeds) for s in x] for x in known]
+            else:
+                tasks, is_candidate = self.rung.tasks, entrant.role == "candidate"
+                in_full = self.config.funnel.tune_decay or not is_candidate
+                plain = [tuned(entrant, task, in_full=False) for task in tasks]
+                rows = [[tuned(entrant, task, in_full=in_full) for task in tasks]]
+                rows.append(plain * (is_candidate and in_full))
+            return _Scores(*(yield list(map(each_of, rows))))
 
         found = yield [of(entrants[0]), *(attempt(of(each)) for each in entrants[1:])]
         return {entrant.name: each for entrant, each in zip(entrants, found, strict=True)}
@@ -113,27 +124,40 @@ class Contest:
             self.scale, scales, self.seeds, self.tuned, standings, baselines, failures
         )
 
-    def _score(
-        self, entrant: Entrant, task: str, seeds: list[int], *, in_full: bool
-    ) -> Procedure[Score]:
+    def _setting(self, entrant: Entrant, task: str, *, in_full: bool) -> Procedure[Setting]:
         tuner, carried = self._tuner(entrant, task), self._carried(entrant, task, in_full=in_full)
-        setting = carried or (yield from tuner.scan(Setting(decay=0.0 if in_full else None)))
-        if self.tuned and carried and in_full:
-            setting = yield from tuner.afresh(setting)
-        if (self.tuned or not carried) and in_full:
-            constants = entrant.role == "gate" or self.config.funnel.tune_betas
-            setting = yield from tuner.tune(setting, self.rung.tuning_trials, constants=constants)
-        elif self.tuned or not carried:
-            setting = yield from tuner.rate_between(setting)
+        if carried and not self.tuned:
+            return carried
+        start = carried or (yield from tuner.scan(Setting(decay=0.0 if in_full else None)))
+        if not in_full:
+            return (yield from tuner.rate_between(start))
+        start = (yield from tuner.afresh(start)) if carried else start
+        constants = entrant.role == "gate" or self.config.funnel.tune_betas
+        trials = self.rung.tuning_trials * (1 + self._is_new_regime(task))
+        return (yield from tuner.tune(start, trials, constants=constants))
+
+    def _is_new_regime(self, task: str) -> bool:
+        """Whether its runs are so much longer, or its batches larger, that other averages suit."""
+        before = _nearest(self.below.standings[0].scores, task) if self.below else []
+        steps, batch = self.facts[task].steps * self.rung.stretch, self.facts[task].batch_size
+        return any(
+            max(steps / each.steps, batch / self.facts[each.task].batch_size) >= _NEW_REGIME
+            for each in before
+        )
+
+    def _score(
+        self, entrant: Entrant, task: str, setting: Setting, seeds: list[int]
+    ) -> Procedure[Score]:
+        tuner, tensors = self._tuner(entrant, task), self.facts[task].tensors
         tuned, steps = tuner.at(setting), tuner.steps
         per_step = max(self.facts[task].flops / self.facts[task].steps, 1)
         turn = min(steps, max(_TURN_STEPS, round(_TURN_FLOPS / per_step)))
-        if isinstance(tuned.rule, Program) and not is_steady(tuned.rule, turn, steps):
+        if isinstance(tuned.rule, Program) and not is_steady(tuned.rule, tensors, turn, steps):
             turn = steps
         timing = [Trial(tuned, task, seeds[0], steps, probe=turn, timed=_TURNS)]
         runs = [Trial(tuned, task, s, steps, points=CURVE_POINTS, test=self.test) for s in seeds]
         results, timed = yield [each_of(runs), each_of(timing * (entrant.role != "gate"))]
-        state, times = tuned.state(self.facts[task].tensors), timed[0].times if timed else ()
+        state, times = tuned.state(tensors), timed[0].times if timed else ()
         return Score(task, steps, setting, tuned.identity, results, state, times=times)
 
     def _baseline(self, adamw: Entrant, scores: Sequence[Score]) -> Procedure[Baseline]:
@@ -159,9 +183,7 @@ class Contest:
         if not (standing := self.below and self.below.standing(entrant.name)):
             return None
         scores = (standing if in_full else standing.rate_only or standing).scores
-        kin = [each for each in scores if _family(each.task) == _family(task)]
-        same = [each for each in kin if each.task == task]
-        middle = Setting.middle([each.setting for each in same or kin or scores])
+        middle = Setting.middle([each.setting for each in _nearest(scores, task) or scores])
         return middle if in_full else Setting(middle.scale, None)
 
     def _measured_scale(self, task: str) -> float:
@@ -171,6 +193,12 @@ class Contest:
         lowest = self.config.funnel.ladder()[0][1].tasks
         proxy = self.facts[lowest[min(self.rung.tasks.index(task), len(lowest) - 1)]]
         return self.facts[task].flops / max(proxy.flops, 1) * self.rung.stretch
+
+
+def _nearest(scores: Sequence[Score], task: str) -> list[Score]:
+    """Those on the same task, or else on its family."""
+    kin = [each for each in scores if _family(each.task) == _family(task)]
+    return [each for each in kin if each.task == task] or kin
 
 
 def _family(task: str) -> str:

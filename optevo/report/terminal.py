@@ -37,7 +37,7 @@ def print_table(table: tables.Table) -> None:
 def print_outcome(folder: Path) -> None:
     """The funnel, the winner's text and the verdict; without a funnel, the best on the proxies."""
     run = Snapshot.of(folder, children_too=False)
-    funnel, winner = run.funnel, run.winner
+    funnel, last, winner = run.funnel, latest(run.funnels), run.winner
     if funnel and funnel.rungs:
         shown = [*map(tables.rung_table, funnel.rungs), tables.final_table(funnel.rungs[-1])]
         shown += trend_tables(funnel)
@@ -61,13 +61,12 @@ def print_outcome(folder: Path) -> None:
     if lost := outcome.lost_children_line(run.totals):
         print(lost)
     if funnel:
-        which = f"Funnel {funnel.number} stands. " * (funnel is not latest(run.funnels))
+        which = f"Funnel {funnel.number} stands. " * (funnel is not last)
         print(f"Verdict: {which}{outcome.verdict_line(funnel)}")
     else:
         print(
             f"Not validated. To do that: {suggested('funnel', folder, [run.config], run.origins)}"
         )
-    last = latest(run.funnels)
     if lost or (last and (last.failures or not last.finished)):
-        configs = [run.config, *(each.config for each in run.funnels if each is last)]
+        configs = [run.config, *([last.config] if last else [])]
         print(f"To try again: {suggested('resume', folder, configs, run.origins)}")

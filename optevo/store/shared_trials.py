@@ -33,7 +33,7 @@ class SharedTrials:
 
     def __init__(self) -> None:
         self._path = user_cache_path("optevo") / "trials.sqlite"
-        self._is_on = os.environ.get("OPTEVO_CACHE") != "off"
+        self.is_on = os.environ.get("OPTEVO_CACHE") != "off"
         self._connection: sqlite3.Connection | None = None
         self._used: list[str] = []
 
@@ -62,14 +62,14 @@ class SharedTrials:
     def _run(self, query: str, *parameters: object) -> list[Any]:
         """After any fault, this command does without the cache."""
         try:
-            if self._is_on and not self._connection:
+            if self.is_on and not self._connection:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 self._connection = sqlite3.connect(self._path, timeout=10, isolation_level=None)
                 self._connection.executescript(_SCHEMA)
-            if self._is_on and self._connection:
+            if self.is_on and self._connection:
                 return self._connection.execute(query, parameters).fetchall()
         except (OSError, sqlite3.Error) as error:
-            self._is_on = False
+            self.is_on = False
             if getattr(error, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
                 with suppress(OSError):  # So that the next command starts a new one.
                     self._path.unlink()

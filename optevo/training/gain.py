@@ -42,7 +42,7 @@ class Baseline:
         # What a seed does to any run is taken out, by the baseline's runs of about that loss.
         nearest = min(self._means, key=lambda n: (abs(self._means[n] - fmean(own)), abs(n)))
         luck = [self.losses[nearest][seed] - self._means[nearest] for seed in self._seeds]
-        zero = self._doublings(self._means[0])
+        zero = self._zero
         places = (self._doublings(x - y) for x, y in zip(own, luck, strict=True))
         # If a shorter run does as well as the whole one, matching that run is no gain.
         return [max(place - max(zero, 0), min(place - zero, 0), LOWEST) for place in places]
@@ -74,7 +74,7 @@ class Baseline:
         """The gain of its own best run."""
         if not self.learns:
             return 0.0
-        return max(self._falling[-1] - max(self._doublings(self._means[0]), 0), 0)
+        return max(self._falling[-1] - max(self._zero, 0), 0)
 
     def on_first(self, seeds: int) -> "Baseline":
         return Baseline({n: losses[:seeds] for n, losses in self.losses.items()})
@@ -83,6 +83,11 @@ class Baseline:
         """For judging single runs. The slopes stay those of the mean, which are less noisy."""
         luck = self.losses[0][seed] - self._means[0]
         return Baseline({n: [self._means[n] + luck] for n in {0, *self._falling}})
+
+    @property
+    def _zero(self) -> float:
+        """Where its run of the task's own length lies on its curve."""
+        return self._doublings(self._means[0])
 
     @cached_property
     def _seeds(self) -> list[int]:

@@ -51,21 +51,20 @@ class Tuner:
     def afresh(self, carried: Setting) -> Procedure[Setting]:
         """A start for the search, from a setting that suited another task.
 
+        Its constants may suit this task worse than the defaults, so each set gets its best rate.
         The search mends a rate that is 2 times off. With one further off it would bend the
-        constants to make up for it, and so would any choice between those and the defaults.
+        constants to make up for it.
         """
-        alone = replace(self, seeds=self.seeds[:1])
-        best = _best((yield from alone._bracket(carried, 2, WIDENINGS)))
-        start = rescaled(carried, 2**best) if abs(best) > 1 else carried
-        both = start, replace(start, constants={})
-        found = yield [alone.losses(each) for each in both]
-        return both[found[1] < found[0]]
+        both = carried, replace(carried, constants={})
+        found = yield [self._alone._bracket(each, 2, WIDENINGS) for each in both]
+        start, scores = min(zip(both, found, strict=True), key=lambda x: min(x[1].values()))
+        return rescaled(start, 2 ** _best(scores)) if abs(_best(scores)) > 1 else start
 
     def scan(self, start: Setting) -> Procedure[Setting]:
         """The rate to within a factor of 4, from a start that may be wrong by many orders."""
         # The loss is flat but for noise both where no weight moves and where the network is dead.
         # So the scan goes up until a run diverges, and down until three rates lie below the best.
-        alone = replace(self, seeds=self.seeds[:1])
+        alone = self._alone
         scores = yield from alone._scores(start, _SCAN, range(-2, 2))
         while True:
             low, high = min(scores), max(scores)
@@ -105,6 +104,10 @@ class Tuner:
             points.append(model.lowest(new, hope=2))
             seeds.append(seed)
             found.append((yield from self.losses(axes.setting(points[-1]), [seed])))
+
+    @property
+    def _alone(self) -> "Tuner":
+        return replace(self, seeds=self.seeds[:1])
 
     def _bracket(
         self, start: Setting, factor: float, widenings: int

@@ -65,7 +65,6 @@ class Lab:
         origins = origins or {name: each.origin for name, each in stored.items()}
         new = [name for name in dict.fromkeys(names) if name not in self.facts]
         describing = [self._introduce(name, origins.get(name)) for name in new]
-        contexts = [partial(jobs.context, self.handles[name]) for name in new]
         for facts in self.gather(describing):
             if facts.name not in stored:
                 self.store.add(facts)
@@ -75,7 +74,9 @@ class Lab:
                     "restore it, or start a new run"
                 )
             self.facts[facts.name] = facts
-        self._contexts |= zip(new, self.gather(contexts), strict=True)
+        if self._shared.is_on and self._shared_names:
+            contexts = [partial(jobs.context, self.handles[name]) for name in new]
+            self._contexts |= zip(new, self.gather(contexts), strict=True)
         if (run := self.store.one(RunRecord)) and self.tasks.origins.items() - run.origins.items():
             self.store.put(replace(run, origins=run.origins | self.tasks.origins))
 

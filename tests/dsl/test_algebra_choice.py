@@ -1,8 +1,5 @@
 """Roles, time, choice, factors and evaluation weights, in fingerprints and in the algebra."""
 
-import random
-from collections import defaultdict
-
 import numpy as np
 import pytest
 from matplotlib.mathtext import MathTextParser
@@ -17,15 +14,14 @@ from optevo.dsl.algebra.proof import proved
 from optevo.dsl.algebra.relatives import relative
 from optevo.dsl.algebra.same import same
 from optevo.dsl.analysis.fingerprint import fingerprint
-from optevo.dsl.analysis.prune import prune
 from optevo.dsl.library import built_in
 from optevo.dsl.ops import OP_SETS
 from optevo.dsl.printer import source
-from optevo.dsl.rewrite import inline_constants, single_assignment
+from optevo.dsl.rewrite import inline_constants
 from optevo.studies.cuts import cuts
 from tests.support import reference
 from tests.support.engines import problem
-from tests.support.programs import mutant, program_using, rule
+from tests.support.programs import merged_mutants, program_using, rule
 
 NEW_OPS = (*OP_SETS["choice"], *OP_SETS["algebra"])
 NEW_RULES = ("muon", "normuon", "soap", "kl_shampoo", "schedule_free_adamw", "mars")
@@ -111,7 +107,6 @@ def test_a_counterexample_says_what_else_it_depends_on():
 
 
 def test_what_is_merged_or_proved_has_no_counterexample():
-    rng, groups = random.Random(0), defaultdict(dict)
     ops = [*NEW_OPS, "add", "multiply", "subtract", "log", "left_gram", "right_gram"]
     parents = [
         rule("f = f + left_gram(g); x = f @ g; x, f", "f"),
@@ -119,12 +114,7 @@ def test_what_is_merged_or_proved_has_no_counterexample():
             "x = where(progress < 0.5, g, w); y = x + eval_weights; x, y", "eval_weights, progress"
         ),
     ]
-    for _ in range(600):
-        program = rng.choice(parents)
-        for _ in range(rng.randint(1, 3)):
-            program = mutant(program, rng, ops)
-        groups[fingerprint(program)][single_assignment(prune(program))] = None
-    pairs = [(first, rest[-1]) for first, *rest in groups.values() if rest]
+    pairs = merged_mutants(parents, ops, 600, 3)
     assert len(pairs) > 15
     for first, second in pairs:
         assert find_counterexample(first, second, long=False) is None, f"{first}\n{second}"

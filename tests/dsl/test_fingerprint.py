@@ -4,21 +4,19 @@ import os
 import random
 import subprocess
 import sys
-from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from optevo.dsl.analysis.fingerprint import FINGERPRINT_VERSION, fingerprint
-from optevo.dsl.analysis.prune import prune
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OPS, Fact
 from optevo.dsl.program import EVAL_WEIGHTS, Statement
 from optevo.dsl.rewrite import single_assignment
 from tests.support import reference
 from tests.support.engines import problem
-from tests.support.programs import case, mutant, random_programs, rule
+from tests.support.programs import case, merged_mutants, random_programs, rule
 
 PROBES = [
     problem(0, [0.2, 0.2, 0.2, 0.2], [(2, 3), (3,)]),
@@ -189,14 +187,8 @@ def test_equal_fingerprints_behave_equally():
     # Small programs over few ops collide often, and these are the ops that the algebra sees into.
     ops = ["add", "subtract", "multiply", "divide", "power", "abs", "sign", "sqrt", "reciprocal"]
     ops += ["negative", "square", "log", "arcsin", "tanh", "mean", "dot", "maximum"]
-    rng, groups = random.Random(0), defaultdict(dict)
     parents = [rule("m = m + g; tanh(m), m", "m"), built_in("signum").with_constants(lr=0.1)]
-    for _ in range(2500):
-        program = rng.choice(parents)
-        for _ in range(rng.randint(1, 4)):
-            program = mutant(program, rng, ops)
-        groups[fingerprint(program)][single_assignment(prune(program))] = None
-    pairs = [(first, rest[-1]) for first, *rest in groups.values() if rest]
+    pairs = merged_mutants(parents, ops, 2500, 4)
     assert len(pairs) > 50
     for first, second in pairs:
         assert behave_alike(first, second), f"{first}\n{second}"

@@ -1,14 +1,18 @@
 """Programs to test with: seeded random mutants, one for each op, and the cases."""
 
 import random
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from optevo.dsl.analysis.fingerprint import fingerprint
+from optevo.dsl.analysis.prune import prune
 from optevo.dsl.analysis.typecheck import ShapeError, slot_shapes
 from optevo.dsl.library import BUILT_IN, built_in, load_program
 from optevo.dsl.ops import OP_SETS, OPS
 from optevo.dsl.parsing.parser import parse
 from optevo.dsl.program import Program, Statement
+from optevo.dsl.rewrite import single_assignment
 
 CASES = Path(__file__).parents[1] / "cases"
 
@@ -87,6 +91,17 @@ def mutant(program, rng, ops=tuple(OPS)) -> Program:
         child = rng.choice(changes)(program, rng, ops)
         if _is_valid(child):
             return child
+
+
+def merged_mutants(parents, ops, count, most_changes):
+    """Pairs of mutants that are written differently and have one fingerprint."""
+    rng, groups = random.Random(0), defaultdict(dict)
+    for _ in range(count):
+        program = rng.choice(parents)
+        for _ in range(rng.randint(1, most_changes)):
+            program = mutant(program, rng, ops)
+        groups[fingerprint(program)][single_assignment(prune(program))] = None
+    return [(first, rest[-1]) for first, *rest in groups.values() if rest]
 
 
 def _is_valid(program):

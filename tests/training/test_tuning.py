@@ -155,6 +155,15 @@ def test_constants_from_another_task_yield_to_better_defaults(best, kept):
     assert found == Setting(2, 0.3, kept)
 
 
+def test_the_default_constants_are_judged_at_a_rate_of_their_own():
+    def train(trial):
+        is_default = trial.contestant.constants["b1"] == 0.9
+        return Result("ok", bowl(LION.lr / 8)(trial) - 0.01 if is_default else bowl(LION.lr)(trial))
+
+    work = Tuner(ProgramContestant(LION), "task", [0], STEPS).afresh(Setting(1, 0.0, {"b1": 0.6}))
+    assert run_in_turn(work, train) == Setting(1 / 8, 0.0)
+
+
 @pytest.mark.parametrize(("off", "scale"), [(1 / 16, 1 / 16), (2, 1), (4, 4)])
 def test_a_rate_from_another_task_is_moved_first_if_it_is_far_off(off, scale):
     work = Tuner(ProgramContestant(LION), "task", [0], STEPS).afresh(Setting())

@@ -70,11 +70,11 @@ def cost(program: Program, tensors: Sequence[Tensor] = _TYPICAL) -> float:
     return sum(spent)
 
 
-def is_steady(program: Program, first: int, steps: int) -> bool:
+def is_steady(program: Program, tensors: Sequence[Tensor], first: int, steps: int) -> bool:
     """Whether the `first` steps of a run take each side of each choice as often as the rest."""
     rule = plan(program)
     timed = _over_a_run(rule.program, steps)
-    tests = {name for step in rule.across(_TYPICAL)[0] for name, _ in step.conditions}
+    tests = {name for step in rule.across(tensors)[0] for name, _ in step.conditions}
     if tests - timed.keys():  # One that depends on the training itself may turn at any time.
         return False
     holds = (np.broadcast_to(timed[name] != 0, steps) for name in tests)

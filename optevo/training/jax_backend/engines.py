@@ -15,7 +15,6 @@ from optevo.dsl.engines.bytecode import Capacity
 from optevo.dsl.engines.encoder import encode
 from optevo.dsl.engines.interpreter import Interpreter
 from optevo.dsl.library import BUILT_IN, built_in
-from optevo.dsl.ops import OP_SETS
 from optevo.dsl.program import EVAL_WEIGHTS, LR, Program, Statement
 from optevo.dsl.tensors import Tensor
 
@@ -132,12 +131,8 @@ def is_better_traced(program: Program) -> bool:
 
 @cache
 def _extended_built_ins() -> set[tuple[Statement, ...]]:
-    basic = {*OP_SETS["paper"], *OP_SETS["matrix"]}
-    return {
-        each.statements
-        for each in map(built_in, BUILT_IN)
-        if EVAL_WEIGHTS in each.slots or any(line.op not in basic for line in each.statements)
-    }
+    layers = Tensor.of_shape((2, 2)), Tensor.of_shape((2,))
+    return {each.statements for each in map(built_in, BUILT_IN) if encode(each, layers)[1].extended}
 
 
 def interpreted(program: Program, tensors: Sequence[Tensor]) -> tuple[Engine, Any]:
