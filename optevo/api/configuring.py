@@ -61,7 +61,7 @@ def resolve(config: Config, tasks: TaskSet, recorded: Mapping[str, str] | None =
     table = config.model_dump()
     search, rungs = table["search"], table["funnel"]["rungs"].values()
     for section, key in [
-        *((search, key) for key in ("tasks", "guard_tasks", "final_tasks")),
+        *((search, key) for key in ("tasks", "guard_tasks", "final_tasks", "timed_on")),
         *((r, "tasks") for r in rungs),
     ]:
         section[key] = list(dict.fromkeys(map(name_of, section[key])))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -19,6 +20,7 @@ from optevo.funnel.ladder import begin, climb, field_of
 from optevo.proxy_tasks.named import TaskLike, TaskSet, is_shipped
 from optevo.report.commands import suggested
 from optevo.search.finalists import larger_tasks, select
+from optevo.search.space import is_wide
 from optevo.store import children, database
 from optevo.store.funnel_records import Entrant, FunnelRecord
 from optevo.store.search_records import Selection
@@ -107,13 +109,21 @@ def finalists(lab: Lab, searched: Store, settings: Finalists) -> list[Entrant]:
             return stored.finalists
     config = searched.run.config.model_copy(update={"finalists": settings})
     search = config.search
-    lab.prepare([*search.tasks, *search.guards, *larger_tasks(config)[0]], searched.run.origins)
+    larger = larger_tasks(config)[0]
+    lab.prepare([*search.tasks, *search.guards, *search.timed_on, *larger], searched.run.origins)
     selection = lab.run(select(searched, config, lab.facts), "finalists")
     if settings.simplify:
         from optevo.studies.simplification import simplify  # SymPy takes a second to load.
 
         rules = [each.contestant().rule for each in selection.finalists]
-        work = [simplify(r, lab.facts, search.tasks, config.seed, search.guards) for r in rules]
+        # A part may matter only on long runs, or on tasks that the search never saw.
+        lengths = zip(search.tasks, cycle(search.lengths), strict=False)
+        facts = lab.facts | {
+            t: replace(lab.facts[t], steps=lab.facts[t].steps * n) for t, n in lengths
+        }
+        guards = [*search.guards, *(task for task in larger if task not in search.all_tasks)]
+        judged = facts, search.tasks, config.seed, guards
+        work = [simplify(rule, *judged, widest=is_wide(search)) for rule in rules]
         pairs = list(zip(selection.finalists, lab.run(each_of(work), "simplify"), strict=True))
         shorter = [replace(each, source=simple.source) for each, simple in pairs]
         steps = {each.name: simple for each, simple in pairs}

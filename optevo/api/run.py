@@ -90,9 +90,14 @@ class Run:
             return store.all(kind)
 
     def top(self, count: int = 10) -> list[Child]:
-        """The `count` best distinct programs by their fitness on the proxies."""
+        """The `count` best distinct programs on the proxies, with the leaders of a race first."""
         with reading(self.folder) as store:
             return children.top(store, count)
+
+    def front(self) -> list[Child]:
+        """The Pareto front: the programs that no other matches in `gain`, `cost` and `state`."""
+        with reading(self.folder) as store:
+            return children.pareto_front(store)
 
     def lineage(self, which: int | str = "best") -> list[Child]:
         """The line of descent of `which`, an id or `best`, from the warm start on."""

@@ -17,6 +17,7 @@ from optevo.funnel.ladder import begin, field_of
 from optevo.proxy_tasks.named import TaskLike, TaskSet
 from optevo.search.driver import check_search, evolve
 from optevo.search.fitness import fitness_of
+from optevo.search.objective import Objective
 from optevo.store import children, database
 from optevo.store.funnel_records import Entrant, FunnelRecord
 from optevo.store.search_records import SearchRecord, Selection
@@ -110,7 +111,7 @@ def resume(
     with session(needs, named, database.writing(folder), **where) as lab:
         if search:
             # First, so that a missing or changed task is refused with the run as it was.
-            lab.prepare(config.search.all_tasks)
+            lab.prepare([*config.search.all_tasks, *config.search.timed_on])
             search = search if funnel is None else replace(search, validates=funnel)
             lab.store.put(replace(lab.store.run, config=config))
             lab.store.put(search)
@@ -142,7 +143,7 @@ def _place_references(lab: Lab, config: Config, funnel: FunnelRecord) -> None:
     for name in config.funnel.references:
         scores = [score for _, each in reversed(funnel.standings(name)) for score in each.scores]
         tuned = {each.task: Entrant(name, each.source).contestant().rule for each in scores}
-        work = fitness_of(tuned, search.terms, config.search.cost_penalty)
+        work = fitness_of(tuned, search.terms, Objective.of(config.search, lab.facts))
         if (fitness := lab.run(work, "references")) is not None:
             search.references[name] = fitness
     lab.store.put(search)

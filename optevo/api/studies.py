@@ -117,7 +117,7 @@ def simplify(
 
     Args:
         program: Anything that `load` takes.
-        tasks: By default `mlp`, `lm` and `vit`. Put the cheapest first.
+        tasks: By default `mlp`, `vit` and `lm`. Put the cheapest first.
         seed: What all the seeds derive from.
         where: `workers`, `address` and `progress`.
 
@@ -130,7 +130,7 @@ def simplify(
 
     loaded, named = load(program), TaskSet()
     config = _config(named, seed, {})
-    names = [named.add(task) for task in several(tasks)] or config.search.tasks
+    names = [named.add(task) for task in several(tasks)] or config.funnel.ladder()[0][1].tasks
     with session(config, named, database.creating(None), **where) as lab:
         lab.prepare(names)
         return lab.run(simplification.simplify(loaded, lab.facts, names, config.seed), "simplify")

@@ -52,7 +52,10 @@ def _print_counters(now: dict[str, Any]) -> None:
 @app.command()
 def top(
     run: RunArgument,
-    count: Annotated[int, typer.Option("-n", min=1, help="How many.")] = 10,
+    count: Annotated[int | None, typer.Option("-n", min=1, help="How many; by default 10.")] = None,
+    front: Annotated[
+        bool, typer.Option("--front", help="The Pareto front of gain, cost and state.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """List a run's best distinct programs, by fitness on the proxies."""
@@ -60,7 +63,7 @@ def top(
     from optevo.report.tables import top_table
     from optevo.report.terminal import print_table
 
-    best = Run(run).top(count)
+    best = Run(run).front()[:count] if front else Run(run).top(count or 10)
     if as_json:
         print_json([_child_json(child) for child in best])
     else:
@@ -88,7 +91,7 @@ def lineage(
 
 
 def _child_json(child: "Child") -> dict[str, Any]:
-    kept = "id", "fingerprint", "fitness", "parent", "mutation", "state"
+    kept = "id", "fingerprint", "fitness", "gain", "cost", "parent", "mutation", "state"
     return {name: getattr(child, name) for name in kept} | {
         "statements": child.live,
         "source": str(child.program()),

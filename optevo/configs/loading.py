@@ -19,6 +19,7 @@ _FOLDER = Path(__file__).with_name("presets")
 PRESETS = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
 _REPLACED_WHOLE = ("budget", "mutations")
 """Tables whose keys only make sense together, and so are not merged with the inherited ones."""
+_MAY_BE_FALSE = ("hurdle", "retune", "max_cost", "heat")
 _CAUSES = {
     "missing": "is missing",
     "too_short": "should not be empty",
@@ -42,7 +43,7 @@ def load_config(
         origin = str(path_of(config))
         table = _table(os.fspath(config))
     if "search.tasks" in (overrides or {}):
-        table = _without_guards(table)
+        table = _without_companions(table)
     for key, value in (overrides or {}).items():
         table = _with_key(table, key.split("."), value, key)
     return checked(table, f"{origin} with its options" if overrides else origin)
@@ -105,13 +106,13 @@ def _extended(table: Table, origin: str) -> Table:
         raise InputError(f"{origin}: extends: {unknown('preset', str(base), PRESETS)}")
     inherited = _table(base)
     if isinstance(search := table.get("search"), Mapping) and "tasks" in search:
-        inherited = _without_guards(inherited)
+        inherited = _without_companions(inherited)
     return _merged(inherited, table)
 
 
-def _without_guards(table: Table) -> Table:
-    """They were chosen to go with the tasks that are about to be replaced."""
-    return _merged(table, {"search": {"guard_tasks": []}})
+def _without_companions(table: Table) -> Table:
+    """These were chosen to go with the tasks that are about to be replaced."""
+    return _merged(table, {"search": {"guard_tasks": [], "timed_on": [], "lengths": [1]}})
 
 
 def _merged(base: Table, changes: Mapping[str, Any]) -> Table:
@@ -141,8 +142,9 @@ def _explain(error: ValidationError) -> str:
         wanted = "a scale, such as 10" if "rungs" in parents else "a name"
         return f"{'.'.join(parents[:-1])}: the key {parents[-1]!r} should be {wanted}"
     place, cause = ".".join([*parents, key]), _CAUSES.get(fault["type"], fault["msg"])
-    if parents in (["search", "hurdle"], ["search", "retune"]):  # The key names a union's arm.
-        place, cause = ".".join(parents), "should be a number above 0, or false"
+    if parents[1:] and parents[1] in _MAY_BE_FALSE:  # The key names a union's arm.
+        number = "whole number" if parents[1] == "heat" else "number"
+        place, cause = ".".join(parents), f"should be a {number} above 0, or false"
     given = "" if fault["type"] == "missing" else f", not {fault['input']!r:.60}"
     return f"{place}: {cause.removeprefix('Input ')}{given}".removeprefix(": ")
 

@@ -33,9 +33,14 @@ class Workers(Section):
 class Search(Section):
     tasks: Names
     seeds: Seeds
+    lengths: Annotated[list[Annotated[int, Field(ge=1, le=1000)]], Field(min_length=1)]
     guard_tasks: list[str]
     final_tasks: list[str]
+    objective: Literal["time", "steps"]
+    timed_on: list[str]
+    max_cost: Positive | Literal[False]
     warm_start: Names
+    parts: list[str]
     tune_start: bool
     ops: Names
     exclude_ops: list[str]
@@ -47,6 +52,9 @@ class Search(Section):
     population: Annotated[int, Field(ge=1, le=10**6)]
     tournament: Annotated[int, Field(ge=1, le=1000)]
     lookahead: Annotated[int, Field(ge=1, le=10**5)]
+    heat: Count | Literal[False]
+    leaders: Annotated[int, Field(ge=1, le=1000)]
+    tune_numbers: Annotated[int, Field(ge=0, le=200)]
     selective: bool
     match_scale: bool
     probe: bool
@@ -119,9 +127,16 @@ class Config(Section):
     @property
     def program_names(self) -> list[str]:
         swept = [name for sweep in self.sweeps for name in sweep.programs]
-        return [BASELINE, *self.search.warm_start, *self.funnel.references, *swept]
+        return [
+            BASELINE,
+            *self.search.warm_start,
+            *self.search.parts,
+            *self.funnel.references,
+            *swept,
+        ]
 
     @property
     def task_names(self) -> set[str]:
         on_rungs = [task for rung in self.funnel.rungs.values() for task in rung.tasks]
-        return {*self.search.all_tasks, *on_rungs, *(sweep.task for sweep in self.sweeps)}
+        swept = (sweep.task for sweep in self.sweeps)
+        return {*self.search.all_tasks, *self.search.timed_on, *on_rungs, *swept}

@@ -6,6 +6,9 @@ from optevo.dsl.shapes import Shape, matrix_view
 
 Array = Any
 
+_MOST_FACTORIZED = 512
+"""`precondition` and `solve` factorize at every step, and so leave a longer side alone."""
+
 _BLOCK = 64
 """Solving in diagonal blocks of this side trained as well as solving whole, at a linear cost."""
 
@@ -107,9 +110,9 @@ def inverse_fourth_root(xp: Any, factor: Array) -> Array:
 
 def precondition(xp: Any, x: Array, left: Array, right: Array) -> Array:
     y = x.reshape(matrix_view(x.shape))
-    if left.shape[0]:
+    if 0 < left.shape[0] <= _MOST_FACTORIZED:
         y = inverse_fourth_root(xp, left) @ y
-    if right.shape[0]:
+    if 0 < right.shape[0] <= _MOST_FACTORIZED:
         y = y @ inverse_fourth_root(xp, right)
     return y.reshape(x.shape)
 
@@ -124,8 +127,8 @@ def damped_solve(xp: Any, factor: Array, y: Array) -> Array:
 
 def solve(xp: Any, x: Array, left: Array, right: Array) -> Array:
     y = x.reshape(matrix_view(x.shape))
-    if left.shape[0]:
+    if 0 < left.shape[0] <= _MOST_FACTORIZED:
         y = damped_solve(xp, left, y)
-    if right.shape[0]:
+    if 0 < right.shape[0] <= _MOST_FACTORIZED:
         y = damped_solve(xp, right, y.T).T
     return y.reshape(x.shape)

@@ -58,7 +58,9 @@ class Op:
         requires: The shapes that certain parameters must have.
         overloads: For an op on factors of either side, each valid list of operand shapes and then
             the result's.
-        cost: Rough time on a CPU for each weight, in additions.
+        cost: Rough time on a CPU for each number, in additions, apart from any `products`.
+        products: The multiply-adds in its matrix products, from a layer's rows and columns, and
+            then the side of each factor that it takes or gives.
     """
 
     name: str
@@ -75,6 +77,7 @@ class Op:
     aliases: tuple[str, ...] = ()
     symbol: str | None = None
     cost: float = 1.0
+    products: Callable[..., float] | None = None
 
     @property
     def arity(self) -> int:
@@ -109,9 +112,16 @@ def _function(name: str, summary: str, facts: Fact, cost: float, sympy_name: str
 
 
 def _per_tensor(
-    name: str, summary: str, kernel: Callable[..., Any], result: Shape, facts: Fact, cost: float = 2
+    name: str, summary: str, kernel: Any, result: Shape, facts: Fact, cost: float = 2, **rest: Any
 ) -> Op:
-    return Op(name, "x", summary, kernel, facts=facts, scope=Scope.TENSOR, result=result, cost=cost)
+    rest |= {"facts": facts, "scope": Scope.TENSOR, "result": result, "cost": cost}
+    return Op(name, "x", summary, kernel, **rest)
+
+
+def _iteration(rows: int, columns: int) -> float:
+    """The products of one Newton-Schulz step."""
+    short, long = sorted((rows, columns))
+    return short**2 * (2 * long + short)
 
 
 def _role(name: str, summary: str, kernel: Callable[..., Any]) -> Op:
@@ -219,15 +229,18 @@ _MATRIX = (
     _per_tensor("column_mean", "mean of each column; of a vector, the vector",
                 kernels.column_mean, Shape.COLUMN, Fact.LINEAR),
     _per_tensor("orthogonalize", "singular values taken to about 1; a vector gets norm 1",
-                kernels.orthogonalize, Shape.TREE, _ODD, 60),
+                kernels.orthogonalize, Shape.TREE, _ODD, 15,
+                products=lambda r, c: 5 * _iteration(r, c)),
     _per_tensor("left_gram", "x @ x.T; empty for a vector",
-                kernels.left_gram, Shape.LEFT, _EVEN, 10),
+                kernels.left_gram, Shape.LEFT, _EVEN, 1, products=lambda r, c, n: n * n * c),
     _per_tensor("right_gram", "x.T @ x; empty for a vector",
-                kernels.right_gram, Shape.RIGHT, _EVEN, 10),
+                kernels.right_gram, Shape.RIGHT, _EVEN, 1, products=lambda r, c, n: n * n * r),
     Op("precondition", "xlr", "l ** -1/4 @ x @ r ** -1/4, as matrix powers; a vector is unchanged",
-       kernels.precondition, scope=Scope.TENSOR, result=Shape.TREE, requires=_FACTORS, cost=1500),
+       kernels.precondition, scope=Scope.TENSOR, result=Shape.TREE, requires=_FACTORS,
+       products=lambda r, c, *sides: sum(n * r * c + 6000 * n * n for n in sides if n <= 512)),
     Op("solve", "xlr", "x between damped inverses of l and r, in blocks; a vector is unchanged",
-       kernels.solve, scope=Scope.TENSOR, result=Shape.TREE, requires=_FACTORS, cost=120),
+       kernels.solve, scope=Scope.TENSOR, result=Shape.TREE, requires=_FACTORS,
+       products=lambda r, c, *sides: sum(12 * min(n, 64) * r * c for n in sides if n <= 512)),
 )
 
 _CHOICE = (
@@ -251,7 +264,7 @@ _CHOICE = (
 
 _ALGEBRA = (
     _on_factors("matmul", "xy", "matrix product; an empty factor acts as the identity",
-                kernels.matmul, symbol="@", cost=6,
+                kernels.matmul, symbol="@", products=lambda r, c, n, *_: n * r * c,
                 also=((Shape.LEFT, Shape.TREE, Shape.TREE), (Shape.TREE, Shape.RIGHT, Shape.TREE))),
     _on_factors("transpose", "f", "the factor with rows and columns exchanged", lambda xp, f: f.T,
                 facts=Fact.LINEAR),
@@ -263,11 +276,11 @@ _ALGEBRA = (
                 result=Shape.TENSOR, facts=Fact.LINEAR),
     _on_factors("largest_eigenvalue", "f", "an estimate of its size, from below",
                 kernels.largest_eigenvalue, result=Shape.TENSOR, facts=_EVEN | _NONNEGATIVE,
-                cost=15),
+                cost=8, products=lambda r, c, n: 2 * n**3),
     _on_factors("eigenbasis", "fq", "the basis q, one step nearer to the eigenvectors of f",
-                kernels.eigenbasis, cost=150),
+                kernels.eigenbasis, products=lambda r, c, n, *_: 3 * n**3 + 600 * n * n),
     Op("newton_schulz", "xabc", "x with each singular value s taken to a s + b s^3 + c s^5",
-       kernels.newton_schulz, scope=Scope.TENSOR, result=Shape.TREE, cost=12,
+       kernels.newton_schulz, scope=Scope.TENSOR, result=Shape.TREE, cost=3, products=_iteration,
        requires=tuple((name, Shape.SCALAR) for name in "abc")),
 )
 # fmt: on

@@ -5,9 +5,6 @@ from math import prod
 
 from optevo.dsl.tensors import Tensor
 
-MAX_FACTOR_SIDE = 512
-"""A longer side of a matrix gets no Kronecker factor, whose size is the side's square."""
-
 
 class Shape(IntEnum):
     """The values are bit sets, so that what two shapes broadcast to is their union."""
@@ -31,8 +28,7 @@ class Shape(IntEnum):
     def of(self, tensor: tuple[int, ...]) -> tuple[int, ...]:
         """The array shape that this takes for one layer, whose weights have the shape `tensor`."""
         if self.is_factor:
-            side = matrix_view(tensor)[self is Shape.RIGHT]
-            return (side, side) if len(tensor) > 1 and side <= MAX_FACTOR_SIDE else (0, 0)
+            return factor_shape(tensor, int(self is Shape.RIGHT))
         if self is Shape.ROW and tensor:
             return (*tensor[:-1], 1)
         return {Shape.TREE: tensor, Shape.COLUMN: tensor[-1:]}.get(self, ())
@@ -45,6 +41,12 @@ class Shape(IntEnum):
 def matrix_view(tensor: tuple[int, ...]) -> tuple[int, int]:
     """Rows are all the leading axes and columns the last, so a vector is a single row."""
     return prod(tensor[:-1]), prod(tensor[-1:])
+
+
+def factor_shape(tensor: tuple[int, ...], axis: int) -> tuple[int, int]:
+    """A side over 512 has a factor only if that is at most 5 times the weights, up to 4,096."""
+    side, other = matrix_view(tensor)[axis], matrix_view(tensor)[1 - axis]
+    return (side, side) if len(tensor) > 1 and side <= min(max(512, 5 * other), 4096) else (0, 0)
 
 
 _DESCRIPTIONS = {

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
+from statistics import fmean
 
 from optevo.configs.schema import BASELINE, Config
-from optevo.dsl.analysis.measures import slowdown
 from optevo.dsl.library import BUILT_IN
 from optevo.funnel.history import taken_up
 from optevo.funnel.judging import ranking
@@ -94,7 +94,7 @@ def _expected_seconds(lab: Lab, config: Config, scale: int, entrants: Sequence[E
     for each in entrants:
         own = tuning + _SCAN_RUNS * (not below) + rung.seeds / 2
         own += (3 * rung.tuning_seeds + rung.seeds / 2) * (each.role == "candidate")
-        runs += slowdown(each.contestant().rule) * own
+        runs += own * fmean(lab.facts[task].slowdown(each.contestant().rule) for task in rung.tasks)
     one_of_each = sum(
         TASKS[task].seconds if task in TASKS else lab.facts[task].flops / _FLOPS_PER_SECOND
         for task in rung.tasks

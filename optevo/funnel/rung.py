@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from optevo.configs.schema import Config, Rung
-from optevo.dsl.analysis.measures import is_steady
+from optevo.dsl.analysis.cost import is_steady
 from optevo.dsl.program import Program
 from optevo.funnel.judging import Judge
 from optevo.proxy_tasks.catalog import TASKS, VARIANTS, VARIED
@@ -128,16 +128,21 @@ class Contest:
         tuner, carried = self._tuner(entrant, task), self._carried(entrant, task, in_full=in_full)
         if carried and not self.tuned:
             return carried
+        is_new = in_full and self._is_new_regime(task)
+        carried = None if is_new else carried
         start = carried or (yield from tuner.scan(Setting(decay=0.0 if in_full else None)))
         if not in_full:
             return (yield from tuner.rate_between(start))
         start = (yield from tuner.afresh(start)) if carried else start
         constants = entrant.role == "gate" or self.config.funnel.tune_betas
-        trials = self.rung.tuning_trials * (1 + self._is_new_regime(task))
+        trials = self.rung.tuning_trials * (1 + is_new)
         return (yield from tuner.tune(start, trials, constants=constants))
 
     def _is_new_regime(self, task: str) -> bool:
-        """Whether its runs are so much longer, or its batches larger, that other averages suit."""
+        """Whether its runs are so much longer, or its batches larger, that other averages suit.
+
+        A few trials do not undo those of the rung below, so tuning then starts from the defaults.
+        """
         before = _nearest(self.below.standings[0].scores, task) if self.below else []
         steps, batch = self.facts[task].steps * self.rung.stretch, self.facts[task].batch_size
         return any(

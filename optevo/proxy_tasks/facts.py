@@ -1,8 +1,16 @@
 """What a run records of each task, and all that the driver needs to know of it."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
+from optevo.configs.schema import BASELINE
+from optevo.dsl.analysis.cost import work
+from optevo.dsl.library import built_in
+from optevo.dsl.program import Program
 from optevo.dsl.tensors import Tensor
+
+_PER_TENSOR = 2.4e5
+"""What a gradient spends on each tensor besides its operations, in their units."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,15 @@ class TaskFacts:
     def weights(self) -> int:
         return sum(tensor.size for tensor in self.tensors)
 
+    def slowdown(self, program: Program) -> float:
+        """A whole training step's time over that with AdamW, by the model of cost."""
+        own = work(program, self.tensors, self.steps).time
+        return (self._gradient_time + own) / (self._gradient_time + _of_adamw(self.tensors))
+
+    @property
+    def _gradient_time(self) -> float:
+        return self.flops / self.steps + _PER_TENSOR * len(self.tensors)
+
     def change_from(self, before: "TaskFacts") -> str | None:
         """What is no longer as it was, if anything."""
         if before.data != self.data:
@@ -46,3 +63,8 @@ class TaskFacts:
         if before.has_layouts and before.tensors != self.tensors:
             return "tensors' roles or layouts"
         return None
+
+
+@lru_cache(maxsize=32)
+def _of_adamw(tensors: tuple[Tensor, ...]) -> float:
+    return work(built_in(BASELINE), tensors, 1).time

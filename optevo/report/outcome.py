@@ -1,6 +1,6 @@
 """A funnel's result in plain words, and as data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -52,6 +52,10 @@ def lost_children_line(totals: Totals) -> str:
     lost = [f"program {number}, as {cause}" for number, cause in totals.failures.items()]
     more = f", and {len(lost) - 3} more" * (len(lost) > 3)
     return f"The machine lost {'; '.join(lost[:3])}{more}." * bool(lost)
+
+
+def parts_line(parts: Sequence[str]) -> str:
+    return f"It or its ancestors took parts from {', '.join(parts)}." if parts else ""
 
 
 def _top(funnel: FunnelRecord) -> int:

@@ -12,7 +12,7 @@ from optevo.funnel.history import current
 from optevo.store import children
 from optevo.store.database import reading
 from optevo.store.funnel_records import Entrant, FunnelRecord
-from optevo.store.search_records import Child, Outcome, SearchRecord, Selection, Totals
+from optevo.store.search_records import Child, Outcome, Race, SearchRecord, Selection, Totals
 from optevo.store.study_records import Comparison, Simplification, SweepRecord
 from optevo.store.tables import Store
 
@@ -31,7 +31,6 @@ class Dot(NamedTuple):
 
     elapsed: float
     fitness: float
-    live: int
 
 
 class Span(NamedTuple):
@@ -59,7 +58,7 @@ class Search:
     """A search's children, in brief.
 
     Attributes:
-        records: The champions, each the best so far.
+        records: The leader over time.
         dots: An even sample.
         listed: The best, the Pareto front and the finalists, by fitness.
         line: The winner's latest ancestors, and then itself.
@@ -78,7 +77,7 @@ class Search:
     def of(store: Store, totals: Totals, finalists: list[int], winner: int | None) -> "Search":
         front = children.pareto_front(store)[:_FRONT]
         best = [*children.top(store, TOP), *front, *(children.child(store, n) for n in finalists)]
-        known = {each.id: each for each in best}
+        known, races = {each.id: each for each in reversed(best)}, store.all(Race)
         listed = sorted(known.values(), key=lambda each: (-(each.fitness or 0), each.id))
         line = [] if winner is None else children.lineage(store, winner)[-_WINNER_ANCESTORS:]
         known |= {each.id: each for each in line}
@@ -86,7 +85,8 @@ class Search:
             missing = {each.parent for each in known.values()} - known.keys()
             known |= {n: children.child(store, n) for n in missing if n is not None}
         return Search(
-            _sample(store, "champion"),
+            _sample(store, "champion")
+            + [Dot(r.elapsed, x) for r in races if (x := r.leaders[0].rating)],
             _sample(store, "outcome = 'ok'"),
             _spans(store, totals.proposed),
             front,
@@ -98,7 +98,10 @@ class Search:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A run's records. `references` has the fitness of tuned rivals of AdamW."""
+    """A run's records. `references` has the fitness of tuned rivals of AdamW.
+
+    `parts` names the programs from which the winner and its ancestors took a part.
+    """
 
     folder: Path
     config: Config
@@ -107,6 +110,7 @@ class Snapshot:
     totals: Totals
     references: dict[str, float]
     winner: Winner | None
+    parts: list[str]
     search: Search | None
     selection: Selection | None
     funnel: FunnelRecord | None
@@ -148,6 +152,7 @@ class Snapshot:
                 totals,
                 search.references if search else {},
                 winner,
+                [] if not winner or winner.child is None else children.parts(store, winner.child),
                 Search.of(store, totals, _ids(entrants), followed) if summarize else None,
                 selections[-1] if selections else None,
                 funnel,
@@ -176,7 +181,7 @@ def _ids(entrants: Iterable[Entrant]) -> list[int]:
 def _sample(store: Store, condition: str) -> list[Dot]:
     """Evenly spaced, back from the last. A partial index answers for either condition."""
     ids = sorted(n for (n,) in store.rows(f"SELECT id FROM children WHERE {condition}"))
-    query = "SELECT elapsed, fitness, live FROM children WHERE id = ?"
+    query = "SELECT elapsed, fitness FROM children WHERE id = ?"
     chosen = ids[:: -max(math.ceil(len(ids) / _POINTS), 1)][::-1]
     return [Dot(*next(store.rows(query, n))) for n in chosen]
 

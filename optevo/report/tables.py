@@ -51,19 +51,25 @@ def settings_text(score: Score) -> str:
 
 
 def top_table(best: Sequence[Child]) -> Table:
-    header = "id", "fitness", "statements", "state", "mutation", "fingerprint"
+    header = "id", "fitness", "gain", "cost", "state", "statements", "mutation", "fingerprint"
     rows = [
         (
             str(c.id),
             number(c.fitness, "+.3f"),
-            str(c.live),
+            *(_gain_and_cost(c) if c.assessment and c.assessment.cost else "--"),
             f"{c.state:.2f}x",
+            str(c.live),
             c.mutation,
             c.fingerprint,
         )
         for c in best
     ]
-    return Table("", header, rows, "Fitness is 0 for tuned AdamW, and about 1 for twice its speed.")
+    note = "Fitness is 0 for tuned AdamW, and about 1 for twice its speed. Gain is in steps, and "
+    return Table("", header, rows, f"{note}cost is a step's modelled time over AdamW's.")
+
+
+def _gain_and_cost(child: Child) -> tuple[str, str]:
+    return f"{child.gain:+.3f}", f"{child.cost:.2f}x"
 
 
 def lineage_table(line: Sequence[Child]) -> Table:

@@ -51,6 +51,8 @@ def print_outcome(folder: Path) -> None:
         print(f"# {winner.name}, with its tuned settings")
         if winner.name in run.simplifications:
             print(f"# {run.simplifications[winner.name].relative}")
+    if run.parts:
+        print(f"# {outcome.parts_line(run.parts)}")
     if winner:
         print(source(readable(winner.program)))
     if funnel and funnel.rungs and run.selection:

@@ -4,35 +4,79 @@ Like the live mutations, each takes a pruned program in single assignment. Each 
 search may bring in the ops that it writes.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from random import Random
 
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.ops import Scope
-from optevo.dsl.program import EVAL_WEIGHTS, PROGRESS, STEP, Operand, Program, Statement
+from optevo.dsl.program import EVAL_WEIGHTS, PROGRESS, STEP, Program, Statement
 from optevo.search.rerouting import rerouted
 from optevo.search.space import Space
 from optevo.training.setting import rounded
 
+_USUAL_STEP = 200
+"""At which a lengthening average is about as long as the fixed one that it replaces."""
+
 
 def choose(program: Program, random: Random, space: Space) -> Program | None:
-    """For one role, or early in the run, read another value or a multiple of this one."""
-    tests: list[tuple[str, tuple[Operand, ...]]] = [
-        (op.name, (program.gradient,)) for op in space.ops if op.scope is Scope.ROLE
-    ]
-    tests += [("less", (PROGRESS, round(random.uniform(0.05, 0.95), 2)))] * space.allows("less")
-    if not tests or not space.allows("where", "multiply"):
+    """For one role, read another value or a multiple of this one."""
+    if not space.allows("where", "multiply"):
         return None
 
     def build(value: str, scope: list[str], fresh: Iterator[str]) -> list[Statement]:
-        test = Statement(next(fresh), *random.choice(tests))
+        if not (test := role_test(program.gradient, random, space, fresh)):
+            return [Statement(next(fresh), "identity", (value,))]
         scaled = Statement(next(fresh), "multiply", (value, _factor(random)))
-        sides = [random.choice([scaled.target, random.choice(scope)]), value]
+        sides = [scaled.target if random.random() < 0.7 else random.choice(scope), value]
         random.shuffle(sides)
-        return [test, scaled, Statement(next(fresh), "where", (test.target, *sides))]
+        return [*test, scaled, Statement(next(fresh), "where", (test[-1].target, *sides))]
 
-    return rerouted(program, random, build)
+    return rerouted(program, random, build, at_end=0.4)
+
+
+def role_test(value: str, random: Random, space: Space, fresh: Iterator[str]) -> list[Statement]:
+    """Statements of which the last is 1 for a role, or for hidden matrices, if any are allowed."""
+    tests = [
+        Statement(next(fresh), op.name, (value,)) for op in space.ops if op.scope is Scope.ROLE
+    ]
+    if len(tests) < 2 or tests[0].op != "is_matrix" or random.random() < 0.6:
+        return [random.choice(tests)] if tests else []
+    made = tests[:1]
+    for other in tests[1 : random.randint(2, len(tests))]:
+        made += [other, Statement(next(fresh), "subtract", (made[-1].target, other.target))]
+    return made
+
+
+def lengthen(program: Program, random: Random, space: Space) -> Program | None:
+    """Let an average grow with the root of the steps so far, or add a decay that falls with them.
+
+    Either then suits a run of any length, and need not be told it.
+    """
+    if not space.allows("sqrt", "add", "divide", "multiply"):
+        return None
+    fresh, old = program.fresh_names(), program.statements
+    a, b, c = next(fresh), next(fresh), next(fresh)
+    decays = {n: s.operands[2] for n, s in enumerate(old) if s.op == "interpolate"}
+    averages = [(n, x) for n, x in decays.items() if isinstance(x, float) and 0.3 < x < 1]
+    if not averages or random.random() < 0.25:
+        size = rounded(10 ** random.uniform(-1.5, 0) / (program.lr or 1), 2)
+        new = [
+            Statement(a, "divide", (size, STEP)),
+            Statement(b, "multiply", (program.weights, a)),
+            Statement(c, "add", (program.returns[0], b)),
+        ]
+        return replace(program, statements=(*old, *new), returns=(c, *program.returns[1:]))
+    position, decay = random.choice(averages)
+    lag = rounded(math.sqrt(_USUAL_STEP) * (1 - decay) / decay * 2 ** random.gauss(0, 0.5), 2)
+    new = [
+        Statement(a, "sqrt", (STEP,)),
+        Statement(b, "add", (a, lag)),
+        Statement(c, "divide", (a, b)),
+        old[position]._replace(operands=(*old[position].operands[:2], c)),
+    ]
+    return replace(program, statements=(*old[:position], *new, *old[position + 1 :]))
 
 
 def hold(program: Program, random: Random, space: Space) -> Program | None:
@@ -90,7 +134,7 @@ def average_weights(program: Program, random: Random, space: Space) -> Program |
     return replace(program, slots=slots, statements=statements, returns=returns)
 
 
-ALL = choose, hold, anneal, average_weights
+ALL = choose, lengthen, hold, anneal, average_weights
 FOR_OP = {"where": choose, "is_embedding": choose, "is_head": choose, "remainder": hold}
 """The ops that are of no use on a value by themselves, with the mutation that puts each to use."""
 

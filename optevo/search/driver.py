@@ -1,13 +1,14 @@
 """Runs an evolution on the workers, and commits its children to the store in order."""
 
+import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from optevo.configs.schema import Config, Search
+from optevo.configs.schema import BASELINE, Config, Search
 from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.analysis.measures import state_size
 from optevo.dsl.analysis.prune import prune
@@ -15,14 +16,18 @@ from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import Program
 from optevo.errors import InputError, MachineError
 from optevo.search.assessment import Assessor
+from optevo.search.constants import tuned_numbers
 from optevo.search.evolution import Evolution, Member, Proposal
 from optevo.search.fitness import terms_and_starts
 from optevo.search.genome import from_tuned, with_rate
 from optevo.search.mutator import OF_THE_FRAME, check_mutations
-from optevo.search.space import Space, allowed_ops
+from optevo.search.objective import Objective
+from optevo.search.racing import fresh_terms, race
+from optevo.search.space import Space, allowed_ops, is_wide
 from optevo.store import children
-from optevo.store.search_records import Assessment, Child, SearchRecord
+from optevo.store.search_records import Assessment, Child, Leader, Race, SearchRecord
 from optevo.store.versions import changes
+from optevo.training.contestant import ProgramContestant
 from optevo.workers import jobs
 from optevo.workers.cache import Answer
 from optevo.workers.lab import Lab
@@ -43,7 +48,7 @@ def check_search(search: Search) -> None:
 def evolve(lab: Lab, config: Config) -> None:
     """Start the search in the lab's store or go on with it, until the budget is spent."""
     search = config.search
-    lab.prepare(search.all_tasks)
+    lab.prepare([*search.all_tasks, *search.timed_on])
     record, now = lab.store.one(SearchRecord) or SearchRecord(validates=False), lab.versions()
     if changed := changes(record.versions, now):
         lab.progress.say(f"{'; '.join(changed)}: the run may not go on as it would have")
@@ -51,7 +56,7 @@ def evolve(lab: Lab, config: Config) -> None:
         # Tuning takes a while and changes little but numbers, so most faults show before it.
         given = [restore(config.programs[name], name) for name in search.warm_start]
         genomes = [from_tuned(each, 0) if search.tune_start else each for each in given]
-        _check_starts(search, Space.of(search, lab.facts[search.tasks[0]].tensors), genomes)
+        _check_starts(search, Space.of(config, Objective.of(search, lab.facts)), genomes)
         terms, starts = lab.run(terms_and_starts(config, lab.facts), "baseline")
         lab.store.put(record := replace(record, versions=now, terms=terms, starts=starts))
     Driver(lab, config, record).run()
@@ -75,31 +80,41 @@ class _Pending(NamedTuple):
 
 class Driver:
     def __init__(self, lab: Lab, config: Config, record: SearchRecord) -> None:
-        self._lab, self._budget, search = lab, config.budget, config.search
-        starts = [restore(text) for text in record.starts]
-        self._space = Space.of(search, lab.facts[search.tasks[0]].tensors, starts)
+        self._lab, self._config, self._budget, search = lab, config, config.budget, config.search
+        starts, objective = (
+            [restore(text) for text in record.starts],
+            Objective.of(search, lab.facts),
+        )
+        self._space, self._record = Space.of(config, objective, starts), record
         _check_starts(search, self._space, starts)
         self._lookahead, self._warned = search.lookahead, False
         self._evolution = Evolution(search, config.seed, self._space, starts)
         self._state_of = lru_cache(4096)(partial(state_size, tensors=self._space.tensors))
-        self._assessor = Assessor(search, record.terms)
+        self._assessor = Assessor(search, record.terms, objective, is_wide(search))
         self._totals = children.totals(lab.store)
         self._retries = deque(self._totals.failures)
         self._pending: deque[_Pending] = deque()
-        self._began = time.monotonic()
+        self._began, self._highest = time.monotonic(), -math.inf
 
     def run(self) -> None:
         totals = self._totals
-        if self._is_spent(totals.proposed, totals.elapsed):
+        races = self._lab.store.all(Race)
+        is_closed = not self._config.search.heat or any(
+            each.closing and each.proposed == totals.proposed for each in races
+        )
+        if self._is_spent(totals.proposed, totals.elapsed) and is_closed:
             self._lab.progress.say(
                 f"{totals.proposed:,} programs in {duration(totals.elapsed)} have spent the "
                 "budget, which counts from the start of the run"
             )
             return
-        self._restore()
+        self._restore({each.proposed: each for each in races if not each.closing})
+        self._compile()
         self._began = time.monotonic() - totals.elapsed
         while self._pending or not self._is_spent(self._evolution.proposed, self._elapsed()):
             self._turn()
+        if self._config.search.heat:
+            self._race(closing=True)
         if self._budget.minutes and self._elapsed() >= 60 * self._budget.minutes:
             # Time may run out just after a commit, and a resume must not then propose more.
             totals.elapsed = self._elapsed()
@@ -107,6 +122,8 @@ class Driver:
         self._lab.progress.settle()
 
     def _turn(self) -> None:
+        if not self._pending and self._evolution.awaits_race:
+            self._go_on_from(self._race())
         more_to_propose, cache = self._propose(), self._lab.cache
         committed = self._commit()
         # Waiting is wrong only while a worker is idle and there may be a child to give it.
@@ -122,13 +139,53 @@ class Driver:
                 "busy; the cluster preset has a wide one"
             )
 
-    def _restore(self) -> None:
+    def _compile(self) -> None:
+        """Each task on a worker of its own, where the first child would take them in turn."""
+        start, firsts = restore(self._record.starts[0]), {t.task: t for t in self._record.terms}
+        trials = (replace(self._assessor.trial(t, start, 1), probe=1) for t in firsts.values())
+        if self._assessor.widest and self._lab.pool.size > 1:
+            self._lab.progress.show("compiling")
+            self._lab.gather([partial(jobs.train, self._lab.handles[t.task], t) for t in trials])
+
+    def _race(self, *, closing: bool = False) -> Race:
+        lab, config, proposed = self._lab, self._config, self._evolution.proposed
+        adamw = ProgramContestant(restore(config.programs[BASELINE], BASELINE))
+        fresh = fresh_terms(self._record.terms, adamw, config.seed, proposed, self._assessor.widest)
+        terms = lab.gather([partial(jobs.run, lab.handles, each) for each in fresh], "train AdamW")
+        entrants = self._evolution.entrants(closing=closing)
+        # On the heat that has ended, so that the child which this makes meets fresh seeds.
+        best = max(entrants, key=lambda each: each.fitness)
+        tuning = partial(tuned_numbers, self._assessor, best.program, best.assessment.rates)
+        beside = [partial(jobs.run, lab.handles, tuning)] * bool(
+            config.search.tune_numbers and not closing
+        )
+        leaders, tuned = race(lab, replace(self._assessor, terms=terms), entrants, beside)
+        numbers, totals = tuned[0] if tuned else [], self._totals
+        found = Race(proposed, self._elapsed(), terms, leaders, numbers, closing)
+        if leaders[0].rating is not None:
+            totals.best, totals.best_fitness = leaders[0].child, leaders[0].rating
+        totals.elapsed = found.elapsed
+        children.add_race(lab.store, found, totals)
+        return found
+
+    def _go_on_from(self, won: Race) -> None:
+        def member(leader: Leader) -> Member:
+            genome = self._member(leader.child).genome
+            return Member(leader.child, genome, leader.assessment, leader.rating, leader.races)
+
+        self._assessor = replace(self._assessor, terms=won.terms)
+        self._evolution.go_on_from(list(map(member, won.leaders)), dict(won.numbers))
+
+    def _restore(self, races: Mapping[int, Race]) -> None:
         """Go through the stored children as if they were proposed and trained again."""
         member = lru_cache(maxsize=4096)(self._member)
         for child in children.select(self._lab.store):
+            if child.id in races and self._evolution.awaits_race:
+                self._go_on_from(races[child.id])
             if not self._evolution.is_ready() or child.id != self._evolution.proposed:
                 break
             self._evolution.expect(trained=bool(child.assessment))
+            self._highest = child.fitness or 0.0 if child.champion else self._highest
             assessment = child.assessment or member(child.same_as or 0).assessment
             self._evolution.tell(Member(child.id, child.source, assessment))
         if self._evolution.proposed != self._totals.proposed:
@@ -152,7 +209,9 @@ class Driver:
                 return False
             retried = self._retries.popleft() if self._retries else None
             proposal = evolution.ask() if retried is None else self._again(retried)
-            key = fingerprint(proposal.program)
+            # A result holds for one heat's seeds, and shuts nothing out of a later round.
+            heat = evolution.heat_of(proposal.id)
+            key = fingerprint(proposal.program) + f" {heat}" * bool(heat)
             known = cache.find(key, partial(children.original, self._lab.store, key))
             answer = known or cache.start(key, self._job(proposal))
             evolution.expect(trained=not known)
@@ -200,7 +259,10 @@ class Driver:
         if self._space.framed:
             program = with_rate(program, assessment.lr)
         self._evolution.tell(Member(proposal.id, program, assessment))
-        fitness, best, live = assessment.fitness, self._totals.best_fitness, prune(program)
+        fitness, live = assessment.fitness, prune(program)
+        only_races_count = self._config.search.heat and self._evolution.heat_of(proposal.id)
+        is_champion = not only_races_count and fitness is not None and fitness > self._highest
+        self._highest = fitness or 0.0 if is_champion else self._highest
         return Child(
             id=proposal.id,
             parent=proposal.parent.id if proposal.parent else None,
@@ -208,12 +270,12 @@ class Driver:
             outcome=assessment.outcome if is_new else "cached",
             same_as=None if is_new else original,
             key=key,
-            fingerprint=key if program is proposal.program else fingerprint(live),
+            fingerprint=key.split()[0] if program is proposal.program else fingerprint(live),
             fitness=fitness,
             statements=len(program.statements),
             live=len(live.statements),
             state=self._state_of(live),
-            champion=fitness is not None and (best is None or fitness > best),
+            champion=is_champion,
             elapsed=self._elapsed(),
             assessment=assessment if is_new else None,
             source=program.stored,

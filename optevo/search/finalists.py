@@ -1,14 +1,15 @@
 """Chooses a search's finalists from its whole history, by how they do on a larger task."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean, variance
 
 from optevo.configs.schema import Config
 from optevo.dsl.program import Program
-from optevo.dsl.rewrite import proportional, tidy
+from optevo.dsl.rewrite import proportional, single_assignment, tidy
 from optevo.proxy_tasks.facts import TaskFacts
+from optevo.search.objective import Objective
+from optevo.search.space import is_wide
 from optevo.store import children
 from optevo.store.funnel_records import Entrant
 from optevo.store.search_records import Child, Selection, Transfer
@@ -39,12 +40,13 @@ def select(searched: Store, config: Config, facts: Mapping[str, TaskFacts]) -> P
     tasks, stretch = larger_tasks(config)
     history = _thinned(children.champions(searched), config.finalists.champions)
     latest = _distinct(children.top(searched, 50), config.finalists.count + 1)
-    tried = sorted({each.id: each for each in (*history, *latest)}.values(), key=lambda c: c.id)
+    tried = sorted({each.id: each for each in (*latest, *history)}.values(), key=lambda c: c.id)
     first, *seeds = Purpose.SELECTION.seeds(config.seed, 3)
 
     def gains_on(task: str) -> Procedure[list[list[float]]]:
         steps = facts[task].steps * stretch
-        tuners = [Tuner(ProgramContestant(_entry(child)), task, [first], steps) for child in tried]
+        entries, widest = map(ProgramContestant, map(_entry, tried)), is_wide(config.search)
+        tuners = [Tuner(each, task, [first], steps, widest=widest) for each in entries]
         settings = yield [each.rate(Setting(0.5, decay=None)) for each in tuners]
         losses = yield [each.losses(s, seeds) for each, s in zip(tuners, settings, strict=True)]
         start = yield from measure_baseline(
@@ -53,10 +55,16 @@ def select(searched: Store, config: Config, facts: Mapping[str, TaskFacts]) -> P
         return [start.gains(each) or [0.0] for each in losses]
 
     by_task = yield [gains_on(task) for task in tasks if tried]
-    gains = {c.id: fmean(fmean(task[n]) for task in by_task) for n, c in enumerate(tried)}
-    transfers = [Transfer(c.id, c.champion, c.fitness or 0.0, gains[c.id]) for c in tried]
+    objective = Objective.of(config.search, facts)
+    costs = [objective.for_time(each.program()) for each in tried]
+    gains = {
+        each.id: fmean(fmean(task[n]) for task in by_task) - costs[n] + costs[0]
+        for n, each in enumerate(tried)
+    }
+    transfers = [Transfer(c.id, c in history, c.fitness or 0.0, gains[c.id]) for c in tried]
     chance = max(_PARTING, _NOISE_FACTOR * _noise(by_task))
-    line = [each for each in transfers if each.champion]
+    order = [each.id for each in history]
+    line = sorted((e for e in transfers if e.champion), key=lambda each: order.index(each.child))
     peak = max(line, key=lambda each: each.gain, default=None)
     # The fittest has many more runs behind it than these, and yields only to more than chance.
     for fittest in history[-1:]:
@@ -93,12 +101,12 @@ def _thinned(line: Sequence[Child], count: int) -> list[Child]:
 
 
 def _distinct(ranked: Sequence[Child], count: int) -> list[Child]:
-    """Without near-copies, which differ from a better one in their numbers and at most one op."""
-    kept: list[tuple[Child, Counter[str]]] = []
+    """Without near-copies, which differ from a better one only in their numbers."""
+    forms: dict[object, Child] = {}
     for child in ranked:
-        ops = Counter(statement.op for statement in tidy(child.program()).statements)
-        if len(kept) < count and all(
-            (ops - other).total() + (other - ops).total() > 1 for _, other in kept
-        ):
-            kept.append((child, ops))
-    return [child for child, _ in kept]
+        program = single_assignment(tidy(child.program()))
+        form = tuple(
+            (op, *(x for x in xs if isinstance(x, str))) for _, op, xs in program.statements
+        )
+        forms.setdefault((form, program.returns), child)
+    return list(forms.values())[:count]

@@ -1,18 +1,17 @@
-"""What fitness is made of: terms measured against tuned AdamW, less two penalties."""
+"""What fitness is made of: terms measured against tuned AdamW."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from optevo.configs.schema import BASELINE, Config
-from optevo.dsl.analysis.measures import slowdown
-from optevo.dsl.analysis.prune import prune
 from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import Program
 from optevo.dsl.rewrite import inline_constants
 from optevo.errors import InputError
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.search.genome import from_tuned
+from optevo.search.objective import Objective
 from optevo.store.search_records import Term
 from optevo.training.contestant import ProgramContestant
 from optevo.training.gain import measure_baseline
@@ -21,24 +20,15 @@ from optevo.training.setting import Setting
 from optevo.training.trial import Purpose, Trial
 from optevo.training.tuning import Tuner
 
-_ADAMW_LENGTH = 16
 _GUARD_WEIGHT = 0.2
-_TRIALS = 24, 12
-"""Of tuning on a short task, and on a final one."""
+_TRIALS = 24, 8
+"""Of tuning AdamW on a short task, and of any other tuning."""
 
 
 def gain_of(term: Term, loss: float) -> float:
     [gain] = term.baseline.gains([loss])
     # A guard's say is bounded, or no rule could be taken up first and mended afterwards.
     return min(gain, 0) / (1 + abs(gain)) if term.guard else gain
-
-
-def penalty_of(program: Program, for_length: float, for_cost: float) -> float:
-    """Counted from AdamW's length and cost, so that it still has a fitness of about 0."""
-    if not for_length and not for_cost:
-        return 0.0
-    length = len(prune(program).statements) - _ADAMW_LENGTH
-    return for_length * length + for_cost * math.log2(slowdown(program))
 
 
 def terms_and_starts(
@@ -59,7 +49,8 @@ def terms_and_starts(
         return dict(zip(tasks, found, strict=True))
 
     def tune_on(own: Tuner) -> Procedure[Setting]:
-        start, trials = (yield from own.scan(Setting())), _TRIALS[own.task in search.final_tasks]
+        is_brief = own.task in search.final_tasks or own.contestant != adamw
+        start, trials = (yield from own.scan(Setting())), _TRIALS[is_brief]
         # Evolution changes a warm start's constants itself.
         return (yield from own.tune(start, trials, constants=own.contestant == adamw))
 
@@ -78,28 +69,43 @@ def terms_and_starts(
             for each, s in zip(starts, middles, strict=True)
         ]
 
-    def terms_of(task: str) -> Procedure[list[Term]]:
-        seeds, own = Purpose.SEARCH.seeds(config.seed, counts[task]), tuner(adamw, task)
-        baseline = yield from measure_baseline(lambda n: own.longer(n).losses(tuned[task], seeds))
+    def terms_of(task: str, length: int, places: list[int]) -> Procedure[dict[int, Term]]:
+        all_seeds, own = Purpose.SEARCH.seeds(config.seed, counts[task]), tuner(adamw, task)
+        seeds, own = [all_seeds[n] for n in places], own.longer(length)
+        setting = (yield from own.rate_between(tuned[task])) if length > 1 else tuned[task]
+        beyond = [[-math.inf] * len(seeds)]  # The best rules lie there, where the curve is flatter.
+        baseline = yield from measure_baseline(
+            lambda n: own.longer(n).losses(setting, seeds), beyond, 2
+        )
         if math.inf in baseline.losses[0] or not baseline.learns:
             cause = "diverges" if math.inf in baseline.losses[0] else "learns nothing"
-            raise InputError(f"task {task!r}: even tuned AdamW {cause}; check its loss and data")
+            at = f" at {length} times its length" * (length > 1)
+            raise InputError(
+                f"task {task!r}{at}: even tuned AdamW {cause}; check its loss and data"
+            )
         guard = task in search.guards
-        weight = _GUARD_WEIGHT if guard else 1 / (len(counts) - len(search.guards)) / len(seeds)
-        return [
-            Term(task, seed, own.steps, baseline.of_seed(n), weight, rates[task], guard)
-            for n, seed in enumerate(seeds)
-        ]
+        weight = _GUARD_WEIGHT if guard else 1 / (len(counts) - len(search.guards)) / counts[task]
+        rate = rates[task] * (setting.scale / tuned[task].scale if search.tune_start else 1)
+        return {
+            place: Term(task, seed, own.steps, baseline.of_seed(n), weight, rate, guard, setting)
+            for n, (place, seed) in enumerate(zip(places, seeds, strict=True))
+        }
 
-    by_task = dict(zip(counts, (yield [terms_of(task) for task in counts]), strict=True))
-    terms = [by_task[task][n] for n in range(search.seeds) for task in search.tasks]
-    terms += [by_task[task][0] for task in search.guards]
-    terms += [by_task[task][0] for task in search.final_tasks if task not in search.tasks]
+    groups: dict[tuple[str, int], list[int]] = {}
+    for task, count in counts.items():
+        lengths = search.lengths if task in search.tasks else [1]
+        for place in range(count):
+            groups.setdefault((task, lengths[place % len(lengths)]), []).append(place)
+    found = yield [terms_of(*group, places) for group, places in groups.items()]
+    made = {(term.task, place): term for each in found for place, term in each.items()}
+    terms = [made[task, n] for n in range(search.seeds) for task in search.tasks]
+    terms += [made[task, 0] for task in search.guards]
+    terms += [made[task, 0] for task in search.final_tasks if task not in search.tasks]
     return terms, list(map(str, genomes))
 
 
 def fitness_of(
-    tuned: Mapping[str, Program], terms: Sequence[Term], cost_penalty: float
+    tuned: Mapping[str, Program], terms: Sequence[Term], objective: Objective
 ) -> Procedure[float | None]:
     """Of a program from outside the search, given as it was tuned on each task.
 
@@ -112,4 +118,4 @@ def fitness_of(
         Trial(ProgramContestant(tuned[t.task]), t.task, t.seed, t.steps) for t in terms
     ]
     gain = sum(t.weight * gain_of(t, result.loss) for t, result in zip(terms, results, strict=True))
-    return gain - penalty_of(tuned[terms[0].task], 0, cost_penalty)
+    return gain - objective.for_time(tuned[terms[0].task])

@@ -4,10 +4,11 @@ Left within mutation's reach, `lr` gets reshaped to suit the proxies' short runs
 does not carry over. In the frame it also means to a user what it means in optax.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from optevo.dsl.analysis.prune import prune
-from optevo.dsl.program import LR, WEIGHT_DECAY, Program, Statement
+from optevo.dsl.program import LR, WEIGHT_DECAY, Operand, Program, Statement
 from optevo.dsl.rewrite import inline_constants, needs_own_rate, over_rate, proportional, tidy
 from optevo.training.setting import rounded
 
@@ -41,6 +42,23 @@ def with_rate(genome: Program, lr: float) -> Program:
         return genome
     decay = rounded(decay_of(genome) * genome.lr / lr)
     return replace(genome, lr=lr, constants=((WEIGHT_DECAY, decay),))
+
+
+def free_numbers(program: Program) -> list[float]:
+    operands = (x for each in program.statements for x in each.operands)
+    return sorted({x for x in operands if isinstance(x, float) and x not in (0, 1)})
+
+
+def renumbered(program: Program, changes: Mapping[float, float]) -> Program:
+    """With each of some numbers changed wherever it stands. A period stays a whole number."""
+    periods = {each.operands[1] for each in program.statements if each.op == "remainder"}
+    new: dict[Operand, Operand] = {
+        old: max(2.0, float(round(x))) if old in periods else x for old, x in changes.items()
+    }
+    rows = (
+        s._replace(operands=tuple(new.get(x, x) for x in s.operands)) for s in program.statements
+    )
+    return replace(program, statements=tuple(rows))
 
 
 def from_tuned(program: Program, decay_per_step: float) -> Program:

@@ -1,7 +1,7 @@
 """Mutations that change a value which reaches the update, so that few children are wasted.
 
 Each takes a pruned program in single assignment. None knows of any optimizer: they bring in at
-most a few random ops, or move parts of the program or of the search's warm starts.
+most a few random ops, or move parts of the program.
 """
 
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from optevo.dsl.ops import OP_SETS, OPS, Op
 from optevo.dsl.program import Operand, Program, Statement
 from optevo.dsl.shapes import Shape
 from optevo.search import choice_mutations
+from optevo.search.genome import free_numbers, renumbered
 from optevo.search.rerouting import changed, rerouted
 from optevo.search.space import Space
 from optevo.training.setting import near_one, rounded
@@ -116,24 +117,6 @@ def graft(program: Program, random: Random, space: Space) -> Program | None:
     return _transplanted(program, position, host, random)
 
 
-def borrow(program: Program, random: Random, space: Space) -> Program | None:
-    """Graft a part of one of the warm starts, which is how several of them get crossed.
-
-    An op that the search may not bring in gives way to one that takes the same operands.
-    """
-    donor = random.choice(space.donors) if space.donors else None
-    if not donor or not (parts := _parts(donor)):
-        return None
-    for position, each in enumerate(donor.statements):
-        own = OPS[each.op]
-        alike = [op for op in space.ops if (op.arity, op.requires) == (own.arity, own.requires)]
-        if alike and own not in alike:
-            donor = changed(donor, position, op=random.choice(alike).name)
-    child = _transplanted(donor, random.choice(parts), program, random)
-    allowed = {op.name for op in space.ops} | {each.op for each in program.statements}
-    return child if child and all(each.op in allowed for each in child.statements) else None
-
-
 def swap(program: Program, random: Random, space: Space) -> Program | None:
     """Give a statement another op."""
     if not program.statements:
@@ -165,22 +148,14 @@ def bypass(program: Program, random: Random, space: Space) -> Program | None:
 
 def nudge(program: Program, random: Random, space: Space) -> Program | None:
     """Change a number wherever it stands. One just below 1 is changed in its distance from 1."""
-    operands = (x for each in program.statements for x in each.operands)
-    numbers = sorted({x for x in operands if isinstance(x, float) and x not in (0, 1)})
-    if not numbers:
+    if not (numbers := free_numbers(program)):
         return None
     old, factor = random.choice(numbers), 2 ** random.gauss()
     if 0.5 <= old < 1:
         new = near_one((1 - old) * factor, 2)
     else:  # What is tiny keeps a divisor from zero, and only its order of magnitude matters.
         new = rounded(min(old * (factor**8 if abs(old) < 1e-3 else factor), 1e38), 2)
-    if any(each.op == "remainder" and each.operands[1] == old for each in program.statements):
-        new = max(2.0, float(round(new)))  # A period is a whole number of steps.
-    statements = tuple(
-        each._replace(operands=tuple(new if x == old else x for x in each.operands))
-        for each in program.statements
-    )
-    return replace(program, statements=statements)
+    return renumbered(program, {old: new})
 
 
 ALL = (
@@ -189,7 +164,6 @@ ALL = (
     blend,
     average,
     graft,
-    borrow,
     swap,
     rewire,
     bypass,

@@ -12,7 +12,9 @@ from optevo.errors import InputError, unknown
 from optevo.search import blind_mutations as blind
 from optevo.search import live_mutations as live
 from optevo.search.genome import core_of, decay_of, framed, with_rate
+from optevo.search.parts import borrow
 from optevo.search.space import Space
+from optevo.store.search_records import BORROWED
 from optevo.training.setting import rounded
 
 Mutation = Callable[[Program, Random, Space], Program | None]
@@ -51,7 +53,7 @@ OF_THE_FRAME: Mapping[str, Mutation] = {"rate": _rate, "decay": _decay}
 MUTATIONS: Mapping[str, Mutation] = {
     **{each.__name__: _inside_frame(each) for each in (blind.insert, blind.delete, blind.modify)},
     "random": _inside_frame(blind.random_program),
-    **{each.__name__: _on_live_code(each) for each in live.ALL},
+    **{each.__name__: _on_live_code(each) for each in (*live.ALL, borrow)},
     **OF_THE_FRAME,
 }
 
@@ -62,10 +64,17 @@ def mutate(
     """The mutation's name and the child, which is the parent again if no mutation applies."""
     names = sorted(weights)
     for name in random.choices(names, [weights[name] for name in names], k=3):
+        label, within = name, space
+        if name == "borrow" and space.donors:
+            donor = random.choice(list(space.donors))
+            label, within = (
+                f"{BORROWED}{donor}",
+                replace(space, donors={donor: space.donors[donor]}),
+            )
         for _ in range(_ATTEMPTS // 3):  # The same kind again, so the weights hold for valid ones.
-            child = MUTATIONS[name](parent, random, space)
+            child = MUTATIONS[name](parent, random, within)
             if child and not space.fault(child):
-                return name, child
+                return label, child
     return "none", parent
 
 

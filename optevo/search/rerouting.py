@@ -12,10 +12,13 @@ _Build = Callable[[str, list[str], Iterator[str]], list[Statement]]
 """From a value, the values in scope and fresh names, to statements whose last replaces it."""
 
 
-def rerouted(program: Program, random: Random, build: _Build) -> Program | None:
+def rerouted(
+    program: Program, random: Random, build: _Build, at_end: float = 0.25
+) -> Program | None:
     """Pick a place where a varying value is read, and read a new value there instead.
 
     In scope is every varying value that does not depend on that place, wherever it stands.
+    `at_end` is the least chance that the place is the update.
     """
     end = len(program.statements)
     rows = [*(each.operands for each in program.statements), program.returns]
@@ -24,7 +27,7 @@ def rerouted(program: Program, random: Random, build: _Build) -> Program | None:
     places = [(i, j) for i, row in enumerate(rows) for j, each in enumerate(row) if each in varying]
     if not places:
         return None
-    position, index = (end, 0) if random.random() < 0.25 else random.choice(places)
+    position, index = (end, 0) if random.random() < at_end else random.choice(places)
     value, chosen = str(rows[position][index]), {(position, index)}
     if random.random() < 0.4:  # And everywhere after.
         chosen |= {(i, j) for i, j in places if i >= position and rows[i][j] == value}

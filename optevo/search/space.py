@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from random import Random
 
-from optevo.configs.schema import Search
+from optevo.configs.schema import Config, Search
 from optevo.dsl.analysis.measures import state_size
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.analysis.typecheck import ShapeError, slot_shapes, value_shapes
 from optevo.dsl.custom import CustomOp
 from optevo.dsl.ops import OP_SETS, OPS, SPELLINGS, Op, Scope
-from optevo.dsl.parsing.parser import parse_ops
+from optevo.dsl.parsing.parser import parse_ops, restore
 from optevo.dsl.program import Program
 from optevo.dsl.rewrite import single_assignment
 from optevo.dsl.shapes import Shape
 from optevo.dsl.tensors import Tensor
 from optevo.errors import InputError, unknown
-from optevo.search.genome import core_of
+from optevo.search.genome import core_of, from_tuned
+from optevo.search.objective import Objective
 
 _EXOTIC = 0.15
 """How often a costly element-wise function, such as `arccosh`, is drawn beside a plain op."""
@@ -29,27 +30,35 @@ class Space:
 
     Attributes:
         framed: Whether mutations may not read `lr`.
-        donors: The part of each warm start that mutates, pruned and in single assignment.
+        objective: Whose first task is the one that state is counted on.
+        donors: By name, what mutates of each warm start and each of `parts`, pruned and in single
+            assignment.
     """
 
     ops: tuple[Op, ...]
     framed: bool
     max_slots: int
     max_state: float
+    max_cost: float
     max_statements: int
-    tensors: Sequence[Tensor]
+    objective: Objective
     custom: Mapping[str, CustomOp]
-    donors: tuple[Program, ...]
+    donors: Mapping[str, Program]
 
     @classmethod
-    def of(
-        cls, search: Search, tensors: Sequence[Tensor], starts: Sequence[Program] = ()
-    ) -> "Space":
-        limits = search.max_slots, search.max_state, search.max_statements
+    def of(cls, config: Config, objective: Objective, starts: Sequence[Program] = ()) -> "Space":
+        search = config.search
+        limits = search.max_slots, search.max_state, search.max_cost, search.max_statements
+        parts = {n: core_of(from_tuned(restore(config.programs[n], n), 0)) for n in search.parts}
         cores = map(core_of, starts) if search.tune_start else starts
-        donors = tuple(single_assignment(prune(core)) for core in cores)
-        custom = _custom_ops(search)
-        return cls(allowed_ops(search), search.tune_start, *limits, tensors, custom, donors)
+        parts |= zip(search.warm_start, cores, strict=False)
+        donors = {name: single_assignment(prune(core)) for name, core in parts.items()}
+        ops, custom = allowed_ops(search), _custom_ops(search)
+        return cls(ops, search.tune_start, *limits, objective, custom, donors)
+
+    @property
+    def tensors(self) -> Sequence[Tensor]:
+        return self.objective.timed_on[0].tensors
 
     def allows(self, *names: str) -> bool:
         """Whether mutations may bring in all of these ops."""
@@ -79,11 +88,15 @@ class Space:
         surely_fits = len(shapes) <= self.max_state and not any(s.is_factor for s in shapes)
         if not surely_fits and state_size(program, self.tensors) > self.max_state:
             return f"it keeps more state than max_state = {self.max_state}"
+        if self.max_cost and (cost := self.objective.cost(program)) > self.max_cost:
+            return f"its step takes {cost:.2f} times AdamW's, more than max_cost = {self.max_cost}"
         return None
 
     @cached_property
     def _has_algebra(self) -> bool:
-        return any(map(self.allows, OP_SETS["algebra"])) or any(map(_scales_factors, self.donors))
+        return any(map(self.allows, OP_SETS["algebra"])) or any(
+            map(_scales_factors, self.donors.values())
+        )
 
     def draw(self, random: Random, arity: int | None = None) -> Op | None:
         """An op for a mutation of live code: first an op set, then an op of it."""
@@ -102,6 +115,11 @@ def allowed_ops(search: Search) -> tuple[Op, ...]:
         raise InputError("search.exclude_ops leaves none of search.ops")
     custom = (Op(op.name, "x" * op.arity, "") for op in _custom_ops(search).values())
     return (*(op for op in OPS.values() if op.name in names), *custom)
+
+
+def is_wide(search: Search) -> bool:
+    """Whether its children will soon need the interpreter that runs any program."""
+    return any(op.name in OP_SETS["algebra"] for op in allowed_ops(search))
 
 
 def _scales_factors(program: Program) -> bool:

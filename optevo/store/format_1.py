@@ -19,6 +19,11 @@ from optevo.store.tables import FORMAT_VERSION, ORIGINALS, RECORD_COLUMNS, Store
 Json = dict[str, Any]
 
 _LOST = "version 0.4.0 lost it to a dead or hung worker"
+_LATER_KEYS: Json = {
+    **{"guard_tasks": [], "custom_ops": "", "retune": False},
+    **{"lengths": [1], "objective": "steps", "timed_on": [], "max_cost": False},
+    **{"parts": [], "heat": False, "leaders": 1, "tune_numbers": 0},
+}
 _FAILED = """result LIKE '{"status":"failed"%'"""
 
 
@@ -57,6 +62,7 @@ def _tables(old: Json, store: Store) -> dict[str, list[Json]]:
         ],
         "search": [_search(old)] if "validates" in old else [],
         "totals": [totals],
+        "races": [],
         "selections": [_selection(old, config)] if "selection" in old else [],
         "funnels": [_funnel(each, number) for number, each in enumerate(funnels, 1)],
         "comparisons": [
@@ -69,9 +75,8 @@ def _tables(old: Json, store: Store) -> dict[str, list[Json]]:
 
 
 def _config(config: Json) -> Json:
-    """With the keys that came after 0.1.0, at what it did."""
-    config["search"] = {"guard_tasks": [], "custom_ops": "", "retune": False} | config["search"]
-    search = config["search"]
+    """With the keys that came later, at what its release did."""
+    search = config["search"] = _LATER_KEYS | config["search"]
     # A user cannot rename an op of their own in a stored config, once the language takes its name.
     for name in OPS.keys() & re.findall(r"def\s+(\w+)", search["custom_ops"]):
         search["custom_ops"] = re.sub(rf"\b{name}\b", f"own_{name}", search["custom_ops"])

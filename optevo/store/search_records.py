@@ -9,13 +9,18 @@ from optevo.dsl.program import Program
 from optevo.store.funnel_records import Entrant
 from optevo.store.study_records import Simplification
 from optevo.training.gain import Baseline
+from optevo.training.setting import Setting
 
 Outcome = Literal["cached", "ok", "stopped", "rejected", "diverged", "failed"]
 """Each child has exactly one.
 
 `cached`: equivalent to an earlier child. `ok`: trained to the end. `stopped`: fell at a hurdle.
-`rejected`: failed the probe. `diverged`: blew up. `failed`: lost to the machine.
+`rejected`: failed the probe, or did just what its parent did.
+`diverged`: blew up. `failed`: lost to the machine.
 """
+
+BORROWED = "borrow "
+"""Begins the name of a mutation that took a part from the program whose name follows."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Term:
         weight: Its share of the fitness. Each task but a guard has the same.
         rate: The factor on a child's learning rate that suited the warm start on this task.
         guard: Whether only falling behind AdamW counts.
+        adamw: The setting behind `baseline`, by which a race measures it on another seed.
     """
 
     task: str
@@ -36,6 +42,7 @@ class Term:
     weight: float
     rate: float
     guard: bool = False
+    adamw: Setting | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,8 @@ class Assessment:
         distance: How far the probe's first updates moved the weights.
         fall: How far they lowered the loss.
         rates: For each task, the factor on `lr` that tuning found for it or for an ancestor.
+        gain: The weighted mean of `gains`, which is its fitness before any penalty.
+        cost: The modelled time of a training step over AdamW's. Version 0.4.0 kept neither.
     """
 
     outcome: Outcome
@@ -74,6 +83,42 @@ class Assessment:
     distance: float | None = None
     fall: float | None = None
     rates: dict[str, float] = field(default_factory=dict)
+    gain: float | None = None
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class Leader:
+    """A child in a race.
+
+    Attributes:
+        assessment: On this race's terms.
+        rating: Its mean fitness over all its `races`, unless it diverged.
+    """
+
+    child: int
+    assessment: Assessment
+    rating: float | None
+    races: int
+
+
+@dataclass(frozen=True)
+class Race:
+    """The best programs on fresh terms, which are also those of the heat that follows.
+
+    Attributes:
+        proposed: The children before it.
+        leaders: All who ran, best first.
+        numbers: What tuning would change in the best entrant, as old and new values.
+        closing: Whether it only ends a search that has spent its budget. It goes if that resumes.
+    """
+
+    proposed: int
+    elapsed: float
+    terms: list[Term]
+    leaders: list[Leader]
+    numbers: list[tuple[float, float]]
+    closing: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,11 +127,11 @@ class Child:
 
     Attributes:
         same_as: The earlier child whose result a `cached` one took.
-        key: The fingerprint as proposed, by which the cache knows it.
+        key: The fingerprint as proposed, and its heat, by which the cache knows it.
         fingerprint: That of `source`, whose learning rate may have been matched since.
         statements: All of them, of which `live` reach the update.
         state: Numbers of state for each weight of the first proxy.
-        champion: Whether it was the best so far.
+        champion: Whether it was the best so far. After the first heat, only a race can show that.
         elapsed: Seconds of evolution until it was stored. Nothing else depends on the clock.
     """
 
@@ -105,6 +150,17 @@ class Child:
     elapsed: float
     assessment: Assessment | None
     source: str
+
+    @property
+    def gain(self) -> float:
+        """In steps, of a child that has a fitness."""
+        gain = self.assessment.gain if self.assessment else None
+        return (self.fitness or 0.0) if gain is None else gain
+
+    @property
+    def cost(self) -> float:
+        """1 where none was kept."""
+        return (self.assessment and self.assessment.cost) or 1.0
 
     def program(self, name: str | None = None) -> Program:
         return restore(self.source, name or f"#{self.id}")

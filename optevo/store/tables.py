@@ -14,7 +14,7 @@ from optevo.configs.schema import Config
 from optevo.errors import InputError
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.store.funnel_records import FunnelRecord
-from optevo.store.search_records import SearchRecord, Selection, Totals
+from optevo.store.search_records import Race, SearchRecord, Selection, Totals
 from optevo.store.study_records import Comparison, SweepRecord
 
 T = TypeVar("T")
@@ -39,6 +39,7 @@ TABLES: dict[type, str] = {
     TaskFacts: "tasks",
     SearchRecord: "search",
     Totals: "totals",
+    Race: "races",
     Selection: "selections",
     FunnelRecord: "funnels",
     Comparison: "comparisons",

@@ -45,6 +45,7 @@ class Judge:
     seed: int
     original: Program
     steps: list[Step]
+    widest: bool = False
     _first: dict[str, tuple[Setting, Baseline]] = field(default_factory=dict)
     """The original on each task and guard, once a variant has needed it."""
     _latest: list[Setting] = field(default_factory=list)
@@ -118,7 +119,9 @@ class Judge:
 
     def _tuner(self, program: Program, task: str) -> Tuner:
         seeds = Purpose.SIMPLIFYING.seeds(self.seed, _TUNING_SEEDS)
-        return Tuner(ProgramContestant(program), task, seeds, self.facts[task].steps)
+        return Tuner(
+            ProgramContestant(program), task, seeds, self.facts[task].steps, widest=self.widest
+        )
 
     @property
     def _seeds(self) -> list[int]:
@@ -133,7 +136,11 @@ def _in_turn(runs: Sequence[Procedure[_Trained]]) -> Procedure[list[_Trained]]:
 
 
 def _is_harmless(variant: Cut, results: Sequence[_Trained]) -> bool:
-    found = _effect(results)
+    found, on_each = _effect(results), (effect([each.gains], TOLERANCE) for each in results)
+    if any(
+        each.verdict == "worse" for each in on_each
+    ):  # A gain elsewhere does not make up for it.
+        return False
     # Training is chaotic, so even the slightest change draws the noise afresh.
     return found.verdict != "worse" and found.gain > -TOLERANCE * (1 + variant.slight)
 

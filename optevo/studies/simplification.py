@@ -35,11 +35,13 @@ def simplify(
     tasks: Sequence[str],
     seed: int,
     guards: Sequence[str] = (),
+    *,
+    widest: bool = False,
 ) -> Procedure[Simplification]:
-    """A cut must leave the mean gain on `tasks` as it was, and do no plain harm on a guard."""
+    """A cut must keep the mean gain on `tasks`, and do no plain harm on any task or guard."""
     current = _exact(program)
     steps = _first_steps(program, current)
-    judge = Judge(facts, tasks, guards, seed, current, steps)
+    judge = Judge(facts, tasks, guards, seed, current, steps, widest)
     while not _is_known(current) and (
         shorter := (yield from judge.first_harmless(_untried(current, judge.original, steps)))
     ):

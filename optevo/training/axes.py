@@ -20,10 +20,14 @@ _MOVES = (-3, -2, *_RATE_MOVES, 2, 3)
 
 @dataclass(frozen=True)
 class Axes:
-    """The rate, then the decay unless `start` leaves it alone, then each of `constants`."""
+    """The rate, then the decay unless `start` leaves it alone, then each of `defaults`.
+
+    A constant begins at its value in `start`, and moves as suits its default. Without `defaults`
+    none moves.
+    """
 
     start: Setting
-    constants: Mapping[str, float]
+    defaults: Mapping[str, float] | None
 
     @property
     def origin(self) -> Point:
@@ -35,8 +39,9 @@ class Axes:
         if found.decay is not None:
             decay = (found.decay + _DECAY_UNIT) * 3 ** rest.pop(0) - _DECAY_UNIT
             found = replace(found, decay=rounded(decay) if decay > 1e-6 else 0.0)
-        pairs = zip(self.constants.items(), rest, strict=True)
-        return replace(found, constants=found.constants | {k: _moved(x, n) for (k, x), n in pairs})
+        pairs = zip(self._constants.items(), rest, strict=True)
+        moved = {k: _moved(x, n, (self.defaults or {}).get(k, x)) for (k, x), n in pairs}
+        return replace(found, constants=found.constants | moved)
 
     def near(self, point: Point, random: Random) -> Point:
         """With one to three of its coordinates moved."""
@@ -47,18 +52,23 @@ class Axes:
         return tuple(moved)
 
     @property
+    def _constants(self) -> dict[str, float]:
+        return {} if self.defaults is None else {**self.defaults, **self.start.constants}
+
+    @property
     def _floors(self) -> list[float]:
         decay = [] if (now := self.start.decay) is None else [-math.log(1 + now / _DECAY_UNIT, 3)]
-        return [-_REACH, *decay, *(-_REACH if x else 0.0 for x in self.constants.values())]
+        return [-_REACH, *decay, *(-_REACH if x else 0.0 for x in self._constants.values())]
 
 
-def _moved(value: float, steps: float) -> float:
-    """A number just below 1 is moved in its odds, and 0 as if it were the length of an average."""
+def _moved(value: float, steps: float, default: float) -> float:
+    """One that is or began just below 1 moves in its odds, and 0 as the length of an average."""
     if not steps or not value:
         return near_one(2**-steps) if steps else value
-    odds = value / (1 - value) if 0.5 <= value < 1 else abs(value)
+    is_share = 0 < value < 1 and 0.5 <= max(value, default) < 1
+    odds = value / (1 - value) if is_share else abs(value)
     # Far from 1, as an epsilon is, only the order of magnitude matters.
     moved = math.log(odds) + steps * 0.7 * max(1, abs(math.log(odds)) / 3)
-    if 0.5 <= value < 1:
+    if is_share:
         return near_one(max(1 / (1 + math.exp(min(moved, 30))), 1e-6))
     return rounded(math.copysign(math.exp(min(max(moved, -80), 80)), value))

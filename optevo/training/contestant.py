@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, Self
 
-from optevo.dsl.analysis.measures import cost, state_size
+from optevo.dsl.analysis.cost import work
+from optevo.dsl.analysis.measures import state_size
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.program import LR, WEIGHT_DECAY, Program
 from optevo.dsl.rewrite import SCALE, scaled, with_weight_decay
-from optevo.dsl.tensors import Tensor
+from optevo.dsl.tensors import ROLES, Tensor
 from optevo.training.setting import Setting, rounded
+
+_EVERY_ROLE = [Tensor((32, 32), role, (0,) * (role != "vector"), (1,)) for role in ROLES]
 
 
 class Contestant(Protocol):
@@ -63,7 +66,8 @@ class ProgramContestant:
     @cached_property
     def constants(self) -> dict[str, float]:
         """Not one that decides how often work is done: tuned for loss, it would ignore time."""
-        live, usual = prune(self.rule), cost(self.rule)
+        live, cost = prune(self.rule), partial(work, tensors=_EVERY_ROLE, steps=300)
+        usual = cost(live)
         return {
             name: value
             for name, value in live.constants

@@ -19,6 +19,7 @@ class Trial:
         test: Whether to score the test split too.
         probe: If not 0, stop after this many updates, and score only a sample of the data.
         timed: If not 0, only time the probe beside AdamW's, this many times in turn.
+        widest: Use the interpreter that runs any program, so that a search compiles only that one.
     """
 
     contestant: Contestant
@@ -30,12 +31,14 @@ class Trial:
     test: bool = False
     probe: int = 0
     timed: int = 0
+    widest: bool = False
 
     @property
     def key(self) -> str:
         """Equal for trials that train alike. Scoring the test split changes nothing else."""
         run = self.task, self.seed, self.steps, self.batch_size, self.points
         parts = self.contestant.identity, *run, *[self.probe, self.timed] * bool(self.probe)
+        parts += (self.widest,) * self.widest
         return sha256(repr(parts).encode()).hexdigest()[:24]
 
 
@@ -47,6 +50,7 @@ class Purpose(IntEnum):
     SELECTION = 2
     SIMPLIFYING = 3
     VERDICT = 4
+    RACE = 5
 
     def seeds(self, run_seed: int, count: int) -> list[int]:
         return [(run_seed * 1024 + self * 128 + number) % 2**32 for number in range(count)]

@@ -92,7 +92,7 @@ class Lab:
     def versions(self) -> dict[str, str]:
         return versions(self.gather([jobs.platform])[0])
 
-    def gather(self, work: Sequence[Job]) -> list[Any]:
+    def gather(self, work: Sequence[Job], purpose: str = "set up a task") -> list[Any]:
         """The results of jobs that are not trials, in order."""
         for index, job in enumerate(work):
             self.pool.submit(index, job)
@@ -100,7 +100,7 @@ class Lab:
         while len(results) < len(work):
             results.update(self.pool.collect())
         if lost := _first_failure(results.values()):
-            raise MachineError(f"the workers could not set up a task: {lost}")
+            raise MachineError(f"the workers could not {purpose}: {lost}")
         return [results[index] for index in range(len(work))]
 
     def run(self, procedure: Procedure[T], stage: str) -> T:

@@ -126,7 +126,27 @@ def test_solve_works_in_blocks_of_64_with_a_shorter_last_one(run):
     np.testing.assert_allclose(run(program, weights, gradients), wanted, atol=1e-4)
 
 
-def test_a_side_over_512_has_no_kronecker_factor():
+@pytest.mark.parametrize(
+    ("layer", "left", "right"),
+    [
+        ((768, 768), 768, 768),
+        ((3072, 768), 3072, 768),
+        ((50257, 768), 0, 768),
+        ((8192, 4096), 0, 4096),
+    ],
+)
+def test_the_layers_of_an_ordinary_model_have_kronecker_factors(layer, left, right):
+    assert (Shape.LEFT.of(layer), Shape.RIGHT.of(layer)) == ((left, left), (right, right))
+
+
+def test_products_use_a_long_sides_factor_and_factorizations_do_not():
+    program = rule("f = left_gram(g); f @ g / norm(f @ g) + solve(g, f, right_gram(g))")
+    weights, gradients = problem(1, shapes=[(513, 103)])
+    wanted = reference.trajectory(program, weights, gradients)
+    np.testing.assert_allclose(run_traced(program, weights, gradients), wanted, atol=1e-4)
+
+
+def test_a_long_side_of_a_narrow_matrix_has_no_kronecker_factor():
     program = rule("l = l + left_gram(g); precondition(g, l, right_gram(g)), l", "l")
     weights, gradients = problem(2, shapes=[(513, 2)])
     assert slot_shapes(program) == (Shape.LEFT,)

@@ -57,7 +57,8 @@ def _matrix(x):
 
 
 def _has_factor(x, axis):
-    return x.ndim > 1 and _matrix(x).shape[axis] <= 512
+    side, other = _matrix(x).shape[:: -1 if axis else 1]
+    return x.ndim > 1 and (side <= 512 or (side <= 4096 and side <= 5 * other))
 
 
 def _mean_along(x, axis):
@@ -121,9 +122,9 @@ def _inverse_root(factor, side):
 
 def _between(inverse, x, left, right):
     y = _matrix(x)
-    if _has_factor(x, 0):
+    if _has_factor(x, 0) and y.shape[0] <= 512:
         y = inverse(left, y.shape[0]) @ y
-    if _has_factor(x, 1):
+    if _has_factor(x, 1) and y.shape[1] <= 512:
         y = y @ inverse(right, y.shape[1])
     return y.reshape(x.shape)
 

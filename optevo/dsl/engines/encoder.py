@@ -16,14 +16,19 @@ from optevo.dsl.tensors import Tensor
 
 
 @lru_cache(maxsize=8)
-def encode(program: Program, tensors: tuple[Tensor, ...]) -> tuple[Bytecode, Capacity]:
-    """The bytecode, and the capacity it needs: one of four, for all but huge programs."""
+def encode(
+    program: Program, tensors: tuple[Tensor, ...], widest: bool = False
+) -> tuple[Bytecode, Capacity]:
+    """The bytecode, and the capacity it needs: one of four, for all but huge programs.
+
+    With `widest` it is the one of them that runs any program.
+    """
     assembly = assemble(program, tensors)
-    if extended := _is_extended(assembly):
+    if extended := widest or _is_extended(assembly):
         assembly.instructions = fused(assembly)
     places, moves = _allocate(assembly)
     instructions = sorted(assembly.instructions, key=lambda each: (each.segment, each.unit)) + moves
-    factors = any(each.bank in (Unit.LEFT, Unit.RIGHT) for each in instructions)
+    factors = widest or any(each.bank in (Unit.LEFT, Unit.RIGHT) for each in instructions)
     branches = _branch_numbers(factors=factors, extended=extended)
     numbers: dict[float, int] = {}
 
@@ -61,7 +66,8 @@ def encode(program: Program, tensors: tuple[Tensor, ...]) -> tuple[Bytecode, Cap
         return max((places[x.target] + 1 for x in instructions if x.bank in banks), default=0)
 
     smalls = assembly.small_registers + len(numbers)
-    needed = len(lines) + 1, smalls, registers(Unit.LEFT, Unit.RIGHT), registers(Unit.ROW)
+    sides = max(registers(Unit.LEFT, Unit.RIGHT), int(widest))
+    needed = len(lines) + 1, smalls, sides, registers(Unit.ROW)
     capacity = Capacity._make([*map(_rounded_up, Capacity(), needed), extended])
     packed = np.full((capacity.instructions, bytecode.INSTRUCTION_WIDTH), Unit.END, np.int32)
     packed[: len(lines)] = lines

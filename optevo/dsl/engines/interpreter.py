@@ -169,7 +169,7 @@ class Interpreter:
             return jnp.zeros(widest.stored(tensor), jnp.float32)
 
         trivial = not tensor.is_matrix and max(widest, *shapes).is_factor  # A vector has none.
-        if not self._capacity.extended or trivial or op.cost <= 2:
+        if not self._capacity.extended or trivial or (op.cost <= 2 and not op.products):
             return computed()
         start, end = self._ends[Unit.SMALL][index : index + 2]
         needed = jnp.any(_read(banks.small, line[MASK])[start:end] != 0)

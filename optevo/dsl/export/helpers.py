@@ -11,17 +11,14 @@ from typing import Any
 
 from optevo.dsl.export.lines import free_name
 from optevo.dsl.ops import Op
-from optevo.dsl.shapes import MAX_FACTOR_SIDE, Shape, matrix_view
+from optevo.dsl.shapes import Shape, factor_shape, matrix_view
 from optevo.errors import InputError
 
-_FACTOR_SHAPE = f"""def {{name}}_shape(shape):
-    side = {{side}}
-    return (side, side) if len(shape) > 1 and side <= {MAX_FACTOR_SIDE} else (0, 0)"""
 _SHAPES = {
     "row_shape": "def row_shape(shape):\n    return (*shape[:-1], 1) if shape else ()",
     "column_shape": "def column_shape(shape):\n    return shape[-1:]",
-    "left_shape": _FACTOR_SHAPE.format(name="left", side="matrix_view(shape)[0]"),
-    "right_shape": _FACTOR_SHAPE.format(name="right", side="matrix_view(shape)[1]"),
+    "left_shape": "def left_shape(shape):\n    return factor_shape(shape, 0)",
+    "right_shape": "def right_shape(shape):\n    return factor_shape(shape, 1)",
 }
 """`Shape.of` for each shape alone, so that a file need not carry the whole enum."""
 
@@ -49,6 +46,7 @@ class Helpers:
         self._sources = {**written, **_SHAPES}
         self._names: dict[Callable[..., Any], str] = {}
         self.define(matrix_view, "matrix_view", takes_library=False)
+        self.define(factor_shape, "factor_shape", takes_library=False)
 
     @property
     def callable(self) -> set[str]:

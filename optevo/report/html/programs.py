@@ -28,15 +28,15 @@ def detail(child: Child, search: Search) -> Detail:
 
 def front_table(search: Search) -> Table:
     top = tables.top_table(search.front)
-    return Table("", top.header[:4], [row[:4] for row in top.rows])
+    return Table("", top.header[:5], [row[:5] for row in top.rows])
 
 
 def programs_table(run: Snapshot, search: Search) -> Table:
     top = tables.top_table(search.listed)
     names = {each.child: each.name for each in run.funnel.entrants} if run.funnel else {}
-    rows = []
+    rows, front = [], {each.id for each in search.front}
     for child, row in zip(search.listed, top.rows, strict=True):
-        notes = ["finalist"] * (child.id in names) + ["Pareto front"] * (child in search.front)
+        notes = ["finalist"] * (child.id in names) + ["Pareto front"] * (child.id in front)
         parent = tables.number(child.parent, "d")
         rows.append((*row[:-1], parent, ", ".join(notes)))
     return Table("", (*top.header[:-1], "parent", "note"), rows, top.note)

@@ -21,7 +21,7 @@ from optevo.report.html.drawing import (
     YELLOW,
     chart,
 )
-from optevo.report.snapshot import Dot, Search, Span
+from optevo.report.snapshot import Search, Span
 from optevo.store.search_records import Selection, Totals
 
 _OUTCOMES = {
@@ -39,10 +39,11 @@ _FITNESS = "fitness on the proxies"
 def fitness(axes: Axes, search: Search, totals: Totals, references: Mapping[str, float]) -> None:
     units = (("hours", 3600), ("minutes", 60), ("seconds", 1))
     unit, seconds = next((each for each in units if totals.elapsed > 2 * each[1]), units[-1])
-    _cloud(axes, [dot.elapsed / seconds for dot in search.dots], search.dots, SKY, "a program")
+    cloud = [dot.elapsed / seconds for dot in search.dots], [dot.fitness for dot in search.dots]
+    axes.plot(*cloud, "o", ms=2.6, mew=0, color=SKY, alpha=0.7, label="a program")
     times = [dot.elapsed / seconds for dot in search.records] + [totals.elapsed / seconds]
     best = [dot.fitness for dot in (*search.records, search.records[-1])]
-    axes.step(times, best, where="post", color=BLUE, linewidth=1.8, label="best so far")
+    axes.step(times, best, where="post", color=BLUE, linewidth=1.8, label="the leader")
     levels = {BASELINE: 0.0} | {name: x for name, x in references.items() if math.isfinite(x)}
     low, high = _fitness_range(axes, [*best, *levels.values()])
     written = -math.inf
@@ -108,26 +109,17 @@ def overfitting(axes: Axes, selection: Selection) -> None:
 @chart(HALF)
 def pareto(axes: Axes, search: Search) -> None:
     """A line for each amount of state, to the nearest whole copy of the weights."""
-    _cloud(axes, [dot.live for dot in search.dots], search.dots, PALE, None)
     axes.axhline(0, **DASHED)
     groups = {f"{n}x state": n for n in sorted({round(each.state) for each in search.front})}
     for name, pen in drawing.pens(groups).items():
         group = [each for each in search.front if round(each.state) == groups[name]]
-        line = zip(*sorted((each.live, each.fitness) for each in group), strict=True)
+        line = zip(*sorted((each.cost, each.gain) for each in group), strict=True)
         axes.step(*line, where="post", color=pen.colour, marker=pen.marker, lw=1.1, label=name)
-    scores = [each.fitness or 0.0 for each in search.front]
-    # A very short program is on the front however badly it trains, and would flatten the rest.
+    scores = [each.gain for each in search.front]
+    # A very cheap program is on the front however badly it trains, and would flatten the rest.
     _fitness_range(axes, [0.0, *(x for x in scores if x > max(scores) - 2)])
-    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
-    axes.set(xlabel="live statements", ylabel=_FITNESS)
+    axes.set(xlabel="a step's modelled time over AdamW's", ylabel="gain in steps")
     drawing.key_above(axes)
-
-
-def _cloud(
-    axes: Axes, places: Sequence[float], dots: Sequence[Dot], colour: str, name: str | None
-) -> None:
-    scores = [dot.fitness for dot in dots]
-    axes.plot(places, scores, "o", ms=2.6, mew=0, color=colour, alpha=0.7, label=name)
 
 
 def _fitness_range(axes: Axes, levels: Sequence[float]) -> tuple[float, float]:

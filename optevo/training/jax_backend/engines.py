@@ -135,8 +135,10 @@ def _extended_built_ins() -> set[tuple[Statement, ...]]:
     return {each.statements for each in map(built_in, BUILT_IN) if encode(each, layers)[1].extended}
 
 
-def interpreted(program: Program, tensors: Sequence[Tensor]) -> tuple[Engine, Any]:
-    code, capacity = encode(program, tuple(tensors))
+def interpreted(
+    program: Program, tensors: Sequence[Tensor], widest: bool = False
+) -> tuple[Engine, Any]:
+    code, capacity = encode(program, tuple(tensors), widest)
     return Interpreted(tuple(tensors), capacity), (code, np.float32(program.lr))
 
 

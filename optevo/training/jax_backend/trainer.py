@@ -66,7 +66,9 @@ class Trainer:
         digests = data_digest(task), code_digest(task), jax.__version__
         return TaskFacts(name, origin, *sizes, *digests)
 
-    def engine(self, contestant: Contestant, traced: bool | None = None) -> tuple[Engine, Any]:
+    def engine(
+        self, contestant: Contestant, traced: bool | None = None, *, widest: bool = False
+    ) -> tuple[Engine, Any]:
         """The engine and its data. By default the model's size decides whether to trace."""
         if not isinstance(rule := contestant.rule, Program):
             return engines.Outside(rule), dict(contestant.settings)
@@ -74,12 +76,16 @@ class Trainer:
         if traced is None:
             # On a GPU each interpreted instruction is a round trip to the host.
             is_large = self._size > MAX_INTERPRETED_WEIGHTS or jax.default_backend() != "cpu"
-            traced = is_large or engines.is_better_traced(rule)
-        return (engines.compiled if traced else engines.interpreted)(rule, self.tensors)
+            traced = is_large or (not widest and engines.is_better_traced(rule))
+        if traced:
+            return engines.compiled(rule, self.tensors)
+        return engines.interpreted(rule, self.tensors, widest)
 
     def train(self, trial: Trial, traced: bool | None = None) -> Result:
         # A step is timed as users will run it.
-        engine, data = self.engine(trial.contestant, bool(trial.timed) or traced)
+        engine, data = self.engine(
+            trial.contestant, bool(trial.timed) or traced, widest=trial.widest
+        )
         try:
             return (self._probe if trial.probe else self._run)(engine, data, trial)
         except jax.errors.JaxRuntimeError as error:
