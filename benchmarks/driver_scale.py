@@ -2,7 +2,7 @@
 
     python benchmarks/driver_scale.py [PROGRAMS...]
 
-First, how busy the `cluster` preset keeps each number of workers, on candidates that last one
+First, how busy the `cluster` preset keeps each number of workers between races, on candidates that last one
 second on average (log-normal, with a spread of a factor of 2). The clock is the driver's own CPU
 time, plus 1 ms a job for Ray, plus the waits, which are skipped. Then the driver's time for each
 program and its memory, in `paper` searches of the given lengths.
@@ -14,6 +14,7 @@ import resource
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from random import Random
 
@@ -31,6 +32,7 @@ from optevo.workers.progress import Progress
 
 RAY_SECONDS_PER_JOB = 0.001
 TENSORS = Tensor.of_shape((196, 32)), Tensor.of_shape((32,))
+WITHIN_A_HEAT = {"search.heat": False, "search.ops": ["paper", "matrix"]}
 SPREAD = math.log(2)
 
 
@@ -66,13 +68,15 @@ class SimulatedPool:
 
 
 def search(preset, workers, programs):
-    config = resolve(configure(preset, {"budget": {"programs": programs}}), TaskSet())
+    config = resolve(
+        configure(preset, {"budget": {"programs": programs}} | WITHIN_A_HEAT), TaskSet()
+    )
     start = optevo.parse(config.programs[config.search.warm_start[0]])
     genome = from_tuned(start, 0) if config.search.tune_start else start
     pool = SimulatedPool(workers)
     with tempfile.TemporaryDirectory() as folder, store.creating(Path(folder)) as opened:
         lab = Lab(pool, opened, TaskSet(), Progress())
-        lab.facts["mlp"] = TaskFacts("mlp", "", 1, 1, TENSORS, 1, 1, "", "", "")
+        lab.facts = defaultdict(lambda: TaskFacts("mlp", "", 1, 1, TENSORS, 1, 1, "", "", ""))
         Driver(lab, config, SearchRecord(False, starts=[str(genome)])).run()
     return pool
 

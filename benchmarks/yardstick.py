@@ -1,13 +1,12 @@
 """Fresh-seed fitness, which puts programs from different searches on one scale.
 
 Each has its rate tuned on every task, and is trained on seeds that no search saw. There are no
-penalties. As in a search, 0 is tuned AdamW and 1 is what AdamW gives up in a run half as long.
+penalties. As in a funnel, 0 is tuned AdamW and 1 is twice its speed.
 """
 
 from statistics import fmean
 
 import optevo
-from optevo.proxy_tasks.catalog import TASKS
 from optevo.training.contestant import ProgramContestant
 from optevo.training.gain import measure_baseline
 from optevo.training.setting import Setting
@@ -18,29 +17,32 @@ from optevo.training.verdict import half_width
 SEED = 1000
 
 
-def fresh_gains(lab, programs, tasks, tuning_seeds=1):
+def fresh_gains(lab, programs, tasks):
     """For each program, its mean gain over the tasks."""
-    by_task = yield [_on_task(lab, programs, task, tuning_seeds) for task in tasks]
+    by_task = yield [_on_task(lab, programs, task) for task in tasks]
     return list(map(fmean, zip(*by_task, strict=True)))
 
 
-def _on_task(lab, programs, task, tuning_seeds):
-    seeds = Purpose.VERDICT.seeds(SEED, 4 if TASKS[task].scale < 2 else 2)
+def _on_task(lab, programs, task):
+    seeds = Purpose.VERDICT.seeds(SEED, 4)
 
     def tuner_of(program, count):
         tuning = Purpose.TUNING.seeds(SEED, count)
-        return Tuner(ProgramContestant(program), task, tuning, lab.facts[task].steps)
+        return Tuner(ProgramContestant(program), task, tuning, lab.facts[task].steps, widest=True)
 
     def tuned_losses(program):
-        tuner = tuner_of(program, tuning_seeds)
+        tuner = tuner_of(program, 1)
         return (
             yield from tuner.losses((yield from tuner.rate_between(Setting(decay=None))), seeds)
         )
 
     adamw = tuner_of(optevo.load("adamw"), 3)
     setting = yield from adamw.tune((yield from adamw.scan(Setting())), 32)
-    baseline = yield from measure_baseline(lambda times: adamw.longer(times).losses(setting, seeds))
-    return [fmean(baseline.gains(each)) for each in (yield list(map(tuned_losses, programs)))]
+    losses = yield list(map(tuned_losses, programs))
+    baseline = yield from measure_baseline(
+        lambda n: adamw.longer(n).losses(setting, seeds), losses, 4
+    )
+    return [fmean(baseline.gains(each)) for each in losses]
 
 
 def interval(values):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from optevo.configs.schema import BASELINE, Config, Search
+from optevo.configs.schema import Config, Search
 from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.analysis.measures import state_size
 from optevo.dsl.analysis.prune import prune
@@ -16,18 +16,16 @@ from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import Program
 from optevo.errors import InputError, MachineError
 from optevo.search.assessment import Assessor
-from optevo.search.constants import tuned_numbers
 from optevo.search.evolution import Evolution, Member, Proposal
 from optevo.search.fitness import terms_and_starts
 from optevo.search.genome import from_tuned, with_rate
 from optevo.search.mutator import OF_THE_FRAME, check_mutations
 from optevo.search.objective import Objective
-from optevo.search.racing import fresh_terms, race
+from optevo.search.racing import Racecourse
 from optevo.search.space import Space, allowed_ops, is_wide
 from optevo.store import children
 from optevo.store.search_records import Assessment, Child, Leader, Race, SearchRecord
 from optevo.store.versions import changes
-from optevo.training.contestant import ProgramContestant
 from optevo.workers import jobs
 from optevo.workers.cache import Answer
 from optevo.workers.lab import Lab
@@ -91,6 +89,7 @@ class Driver:
         self._evolution = Evolution(search, config.seed, self._space, starts)
         self._state_of = lru_cache(4096)(partial(state_size, tensors=self._space.tensors))
         self._assessor = Assessor(search, record.terms, objective, is_wide(search))
+        self._course = Racecourse(lab, config, record.terms)
         self._totals = children.totals(lab.store)
         self._retries = deque(self._totals.failures)
         self._pending: deque[_Pending] = deque()
@@ -148,24 +147,13 @@ class Driver:
             self._lab.gather([partial(jobs.train, self._lab.handles[t.task], t) for t in trials])
 
     def _race(self, *, closing: bool = False) -> Race:
-        lab, config, proposed = self._lab, self._config, self._evolution.proposed
-        adamw = ProgramContestant(restore(config.programs[BASELINE], BASELINE))
-        fresh = fresh_terms(self._record.terms, adamw, config.seed, proposed, self._assessor.widest)
-        terms = lab.gather([partial(jobs.run, lab.handles, each) for each in fresh], "train AdamW")
-        entrants = self._evolution.entrants(closing=closing)
-        # On the heat that has ended, so that the child which this makes meets fresh seeds.
-        best = max(entrants, key=lambda each: each.fitness)
-        tuning = partial(tuned_numbers, self._assessor, best.program, best.assessment.rates)
-        beside = [partial(jobs.run, lab.handles, tuning)] * bool(
-            config.search.tune_numbers and not closing
-        )
-        leaders, tuned = race(lab, replace(self._assessor, terms=terms), entrants, beside)
-        numbers, totals = tuned[0] if tuned else [], self._totals
-        found = Race(proposed, self._elapsed(), terms, leaders, numbers, closing)
-        if leaders[0].rating is not None:
-            totals.best, totals.best_fitness = leaders[0].child, leaders[0].rating
+        entrants, totals = self._evolution.entrants(closing=closing), self._totals
+        found = self._course.race(self._assessor, entrants, totals.proposed, closing=closing)
+        found = replace(found, elapsed=self._elapsed())
+        if (winner := found.leaders[0]).rating is not None:
+            totals.best, totals.best_fitness = winner.child, winner.rating
         totals.elapsed = found.elapsed
-        children.add_race(lab.store, found, totals)
+        children.add_race(self._lab.store, found, totals)
         return found
 
     def _go_on_from(self, won: Race) -> None:

@@ -4,75 +4,89 @@ A child's own fitness is what got it chosen, so it flatters. Only races count to
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 from typing import Any
 
+from optevo.configs.schema import BASELINE, Config
 from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.analysis.prune import prune
+from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import Program
 from optevo.search.assessment import Assessor
+from optevo.search.constants import tuned_numbers
 from optevo.search.evolution import Member
-from optevo.store.search_records import Assessment, Leader, Term
-from optevo.training.contestant import Contestant
+from optevo.store.search_records import Assessment, Leader, Race, Term
+from optevo.training.contestant import ProgramContestant
 from optevo.training.gain import Baseline
 from optevo.training.procedure import Procedure
 from optevo.training.trial import Purpose
 from optevo.training.tuning import Tuner
 from optevo.workers import jobs
 from optevo.workers.lab import Lab
-from optevo.workers.pool import Job
 
 _DOUBT = 0.02
-"""About half the noise of one race's fitness. It shrinks with the root of the races run."""
+"""Most of the noise of one race's fitness. It shrinks with the root of the races run."""
 
 
-def fresh_terms(
-    terms: Sequence[Term], adamw: Contestant, seed: int, heat: int, widest: bool
-) -> list[Callable[[], Procedure[Term]]]:
-    """What makes each of the same terms with a seed that nothing has been trained on."""
-    tasks = [term.task for term in terms]
-    places = [tasks[:n].count(task) for n, task in enumerate(tasks)]
-    seeds = Purpose.RACE.seeds(seed + 4099 * heat, max(places) + 1)
-    pairs = zip(terms, places, strict=True)
-    return [partial(_on_seed, term, adamw, seeds[place], widest) for term, place in pairs]
+@dataclass(frozen=True)
+class Racecourse:
+    """`terms` are those of a search's first heat, of which every race changes only the seeds."""
+
+    lab: Lab
+    config: Config
+    terms: Sequence[Term]
+
+    def race(
+        self, ended: Assessor, entrants: Sequence[Member], proposed: int, *, closing: bool
+    ) -> Race:
+        """`ended` assessed the heat before. The race's `elapsed` is left to the caller."""
+        assessor = replace(ended, terms=self._fresh_terms(proposed, ended.widest))
+        field: dict[str, Member] = {}
+        for each in entrants:
+            field.setdefault(fingerprint(each.program), each)
+        members, tasks = list(field.values()), list(dict.fromkeys(t.task for t in self.terms))
+        best = max(members, key=lambda each: each.fitness)
+        tuning = partial(tuned_numbers, ended, best.program, best.assessment.rates)
+        work: list[Any] = [tuning] * bool(ended.search.tune_numbers and not closing)
+        lead = max((each.fitness for each in members if each.races), default=-math.inf)
+        for each in members:
+            # A child has its parent's rates, which a large change may have left behind.
+            is_far = not each.races and each.fitness > lead + (ended.search.retune or math.inf)
+            begin = partial(_on_task, assessor, prune(each.program), each.assessment.rates)
+            work += [partial(begin, task, retune=is_far) for task in tasks]
+        results = iter(self._run(work))
+        numbers = next(results) if work[0] is tuning else []
+        found = [_joined(assessor, e.program, {t: next(results) for t in tasks}) for e in members]
+        leaders = sorted(_rated(members, found), key=_merit, reverse=True)
+        return Race(proposed, 0.0, list(assessor.terms), leaders, numbers, closing)
+
+    def _fresh_terms(self, proposed: int, widest: bool) -> list[Term]:
+        adamw, tasks = restore(self.config.programs[BASELINE]), [t.task for t in self.terms]
+        places = [tasks[:n].count(task) for n, task in enumerate(tasks)]
+        seeds = Purpose.RACE.seeds(self.config.seed + 4099 * proposed, max(places) + 1)
+        pairs = zip(self.terms, places, strict=True)
+        return self._run([partial(_on_seed, term, adamw, seeds[n], widest) for term, n in pairs])
+
+    def _run(self, work: Sequence[Callable[[], Procedure[Any]]]) -> list[Any]:
+        return self.lab.gather([partial(jobs.run, self.lab.handles, x) for x in work], "run a race")
 
 
-def _on_seed(term: Term, adamw: Contestant, seed: int, widest: bool) -> Procedure[Term]:
+def _on_seed(term: Term, adamw: Program, seed: int, widest: bool) -> Procedure[Term]:
     assert term.adamw
-    [loss] = yield from Tuner(adamw, term.task, [seed], term.steps, widest=widest).losses(
-        term.adamw
-    )
+    tuner = Tuner(ProgramContestant(adamw), term.task, [seed], term.steps, widest=widest)
+    [loss] = yield from tuner.losses(term.adamw)
     luck = loss - term.baseline.losses[0][0] if math.isfinite(loss) else 0
     losses = {n: [each + luck] for n, [each] in term.baseline.losses.items()}
     return replace(term, seed=seed, baseline=Baseline(losses))
 
 
-def race(
-    lab: Lab, assessor: Assessor, entrants: Iterable[Member], beside: Sequence[Job] = ()
-) -> tuple[list[Leader], list[Any]]:
-    """The entrants with their new ratings, best first, and the results of the jobs `beside`."""
-    field = list({fingerprint(each.program): each for each in reversed([*entrants])}.values())[::-1]
-    tasks = list(dict.fromkeys(term.task for term in assessor.terms))
-    ahead = max((each.fitness for each in field if each.races), default=-math.inf)
-    work = [*beside]
-    for each in field:
-        # A child has its parent's rates, which a large change may have left behind.
-        is_far = not each.races and each.fitness > ahead + (assessor.search.retune or math.inf)
-        begin = partial(_on_task, assessor, prune(each.program), each.assessment, retune=is_far)
-        work += [partial(jobs.run, lab.handles, partial(begin, task)) for task in tasks]
-    results = lab.gather(work, "train a leader")
-    parts = iter(results[len(beside) :])
-    found = [_joined(assessor, each.program, {t: next(parts) for t in tasks}) for each in field]
-    return sorted(_rated(field, found), key=_merit, reverse=True), results[: len(beside)]
-
-
 def _on_task(
-    assessor: Assessor, program: Program, before: Assessment, task: str, *, retune: bool
+    assessor: Assessor, program: Program, rates: Mapping[str, float], task: str, *, retune: bool
 ) -> Procedure[Assessment]:
-    terms, rate = [term for term in assessor.terms if term.task == task], before.rates.get(task, 1)
+    terms, rate = [term for term in assessor.terms if term.task == task], rates.get(task, 1)
     seen = Assessment("ok", program.lr)
     if task == assessor.terms[0].task:
         seen = yield from assessor.probe(program, None)
@@ -103,10 +117,8 @@ def _rated(field: Sequence[Member], found: Sequence[Assessment]) -> list[Leader]
     def rated(member: Member, now: Assessment) -> Leader:
         if now.fitness is None:
             return Leader(member.id, now, None, 0)
-        earlier = member.races and member.races * (member.fitness + luck)
-        return Leader(
-            member.id, now, (earlier + now.fitness) / (member.races + 1), member.races + 1
-        )
+        total = (member.races and member.races * (member.fitness + luck)) + now.fitness
+        return Leader(member.id, now, total / (member.races + 1), member.races + 1)
 
     return [rated(*each) for each in pairs]
 

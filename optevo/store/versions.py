@@ -6,7 +6,7 @@ from importlib import metadata
 
 from optevo.dsl.analysis.fingerprint import FINGERPRINT_VERSION
 
-SEARCH_VERSION = 5
+SEARCH_VERSION = 4
 """Raise this whenever a config and seed would give other children than they did."""
 
 

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from optevo.dsl.analysis.measures import cost, state_size
+from optevo.dsl.analysis.cost import work
+from optevo.dsl.analysis.measures import state_size
 from optevo.dsl.analysis.plan import Branch, nested, plan
 from optevo.dsl.engines import traced
 from optevo.dsl.engines.encoder import encode
@@ -166,12 +167,15 @@ def test_a_slot_takes_memory_only_where_it_is_used():
 
 def test_cost_counts_how_often_and_where_work_is_done():
     def of(update):
-        return cost(rule(update, "step, progress"), LAYOUTS)
+        return work(rule(update, "step, progress"), LAYOUTS, 300).products
 
+    heads = [each for each in LAYOUTS if each.role == "head"]
     always = of("orthogonalize(g)")
     assert of("where(step % 10 == 0, orthogonalize(g), g)") == pytest.approx(always / 10, abs=1)
     assert of("where(progress < 0.5, g, orthogonalize(g))") == pytest.approx(always / 2, abs=1)
-    assert of("where(is_head(w), orthogonalize(g), g)") == pytest.approx(always * 6 / 52, abs=1)
+    assert of("where(is_head(w), orthogonalize(g), g)") == pytest.approx(
+        work(rule("orthogonalize(g)"), heads, 300).products
+    )
     assert of("where(mean(g) > 0, orthogonalize(g), g)") >= always
 
 

@@ -11,9 +11,9 @@ from optevo.dsl.library import built_in
 from optevo.dsl.parsing.parser import parse
 from optevo.search.genome import from_tuned
 from optevo.search.mutator import mutate
-from optevo.search.space import Space
 from tests.support import tasks
 from tests.support.commands import ROOT, command
+from tests.support.searches import space_for
 
 EXAMPLE = ROOT / "examples/custom_op.toml"
 OPS = load_config(EXAMPLE).search.custom_ops
@@ -69,7 +69,7 @@ def test_ops_that_double_each_other_are_refused_at_the_limit_on_statements():
 
 @pytest.mark.parametrize("mutation", ["wrap", "swap", "insert", "random"])
 def test_mutations_bring_them_in_written_out(mutation):
-    space = Space.of(load_config(EXAMPLE, {"search.ops": ["add"]}).search, ((6, 4), (4,)))
+    space = space_for(load_config(EXAMPLE, {"search.ops": ["add"]}))
     start, random = from_tuned(built_in("adamw"), 0), Random(0)
     found = [mutate(start, random, space, {mutation: 1})[1] for _ in range(40)]
     assert all(parse(str(child)) == child for child in found)

@@ -55,6 +55,20 @@ def test_only_what_beats_adamw_advances_and_references_always_do(world, tmp_path
     assert [*run.funnel.rungs[1].tasks.values()] == [pytest.approx(10, rel=0.1)]
 
 
+def test_a_much_longer_run_is_tuned_from_the_defaults_with_twice_the_trials(world, tmp_path):
+    def short_runs_want_a_short_average(trial):
+        b1 = dict(trial.contestant.rule.constants).get("b1", 0.9)
+        return loss_of(trial) * (1 + 0.1 * abs(b1 - (0.3 if trial.steps < 2000 else 0.9)))
+
+    world.loss_of = short_runs_want_a_short_average
+    rungs = {"funnel.rungs.10.tasks": ["mlp"], "funnel.rungs.10.stretch": 10}
+    run = funnel(world, tmp_path, [FAST], up_to=10, overrides=rungs)
+    short, long = (rung.standing("lion").scores[0].setting for rung in run.funnel.rungs)
+    assert short.constants["b1"] < 0.8 < 0.85 < long.constants["b1"]
+    runs = [t for t in world.trials if (t.contestant.name, t.steps) == ("lion", 3000)]
+    assert max(dict(t.contestant.rule.constants)["b1"] for t in runs[:4]) == 0.9
+
+
 def test_the_best_of_a_funnel_comes_with_its_tuned_settings(world, tmp_path):
     funnel(world, tmp_path, up_to=10)
     best = optevo.load(f"{tmp_path}:best")

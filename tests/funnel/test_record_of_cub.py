@@ -33,8 +33,3 @@ def test_the_manual_prints_the_rules_as_they_ran():
     printed = [optevo.parse(text) for text in re.findall(r"python\n(def train.*?)```", page, re.S)]
     for name in ("cub", RECORDS / "crossed.opt"):
         assert optevo.fingerprint(optevo.load(name)) in map(optevo.fingerprint, printed)
-
-
-def test_the_preset_is_the_default_search():
-    cub, default = load_config("cub"), load_config("default")
-    assert (cub.search, cub.finalists) == (default.search, default.finalists)

@@ -1,21 +1,20 @@
-"""The probe, the hurdles, the guards and retuning, on losses that follow a formula."""
+"""The probe, the hurdles, and the guards, on losses that follow a formula."""
 
 import math
-from dataclasses import replace
 from functools import cache
-from random import Random
-from statistics import fmean
 
 import pytest
 
 from optevo.configs.loading import load_config
 from optevo.search.assessment import Assessor
 from optevo.search.genome import framed
+from optevo.search.objective import Objective
 from optevo.store.search_records import Term
 from optevo.training.gain import Baseline
 from optevo.training.procedure import run_in_turn
 from optevo.training.result import Result
 from tests.support.programs import rule
+from tests.support.searches import FACTS
 
 PROXIES, GUARD = ("small", "large"), "guard"
 ADAMW = Baseline({-1: [1.1], 0: [1.0]})
@@ -36,7 +35,7 @@ class World:
     """The parent is AdamW's equal at a rate of 0.01. Any other program is as the fields say."""
 
     def __init__(self):
-        self.gains, self.rates, self.size, self.fall, self.noise = {}, {}, 1.0, 0.4, 0.0
+        self.gains, self.rates, self.size, self.fall = {}, {}, 1.0, 0.4
         self.runs = []
 
     def train(self, trial):
@@ -48,13 +47,12 @@ class World:
         gains, rates = ({}, {}) if is_parent else (self.gains, self.rates)
         self.runs.append(task)
         off = math.log2(program.lr / rates.get(task, 0.01))
-        luck = 0 if is_parent else Random(f"{program} {task} {trial.seed}").gauss()
-        return Result("ok", 1 - 0.1 * (gains.get(task, 0) - 0.2 * off**2 + self.noise * luck))
+        return Result("ok", 1 - 0.1 * (gains.get(task, 0) - 0.2 * off**2))
 
     def assess(self, child=CHILD, **settings):
-        settings = {"tasks": list(PROXIES), "guard_tasks": [GUARD], "cost_penalty": 0} | settings
+        settings = {"tasks": list(PROXIES), "guard_tasks": [GUARD], "objective": "steps"} | settings
         search = load_config("default", {f"search.{k}": v for k, v in settings.items()}).search
-        assessor = Assessor(search, TERMS)
+        assessor = Assessor(search, TERMS, Objective.of(search, FACTS))
         self.parent = run_in_turn(assessor.assess(PARENT, None, None, False), self.train)
         self.runs.clear()
         found = run_in_turn(
@@ -71,7 +69,7 @@ def world():
 
 def test_a_child_with_larger_updates_gets_a_lower_rate(world):
     world.size, world.rates = 100, dict.fromkeys([*PROXIES, GUARD], 1e-4)
-    assert (world.assess().lr, world.gained) == (1e-4, pytest.approx(0))
+    assert (world.assess(probe=False).lr, world.gained) == (1e-4, pytest.approx(0))
     assert world.assess(match_scale=False).outcome == "stopped"
 
 
@@ -87,9 +85,14 @@ def test_the_further_behind_a_child_is_the_sooner_it_is_stopped(world, behind, r
     assert (world.assess(hurdle=False).outcome, world.gained) == ("ok", pytest.approx(-behind))
 
 
+def test_a_child_that_begins_as_its_parent_did_is_judged_by_its_own_runs(world):
+    world.fall, world.gains = 0.5, {"large": 0.2}
+    assert (world.assess().outcome, world.gained) == ("ok", pytest.approx(0.1))
+
+
 def test_a_child_that_does_just_what_its_parent_did_is_trained_only_if_it_is_shorter(world):
     world.fall = 0.5
-    assert (world.assess().outcome, world.runs) == ("rejected", [])
+    assert (world.assess().outcome, world.runs) == ("rejected", list(PROXIES))
     assert (world.assess(SHORTER).outcome, len(world.runs)) == ("ok", len(TERMS))
     assert world.gained == pytest.approx(load_config("default").search.length_penalty)
 
@@ -97,32 +100,10 @@ def test_a_child_that_does_just_what_its_parent_did_is_trained_only_if_it_is_sho
 @pytest.mark.parametrize(("gain", "counted"), [(5, 0), (-1, -0.1), (-1e6, -0.16)])
 def test_a_guard_counts_only_against_a_child_and_only_so_much(world, gain, counted):
     world.gains = {GUARD: gain}
-    world.assess()
+    world.assess(probe=False)
     assert world.gained == pytest.approx(counted, abs=1e-4)
 
 
 def test_a_guard_is_judged_at_its_own_rate(world):
     world.rates = {GUARD: 0.04}
-    assert (world.assess().rates, world.gained) == ({GUARD: 4}, pytest.approx(0))
-
-
-def test_a_child_that_is_ahead_gets_a_rate_for_each_task(world):
-    world.gains, world.rates = dict.fromkeys(PROXIES, 1), {"small": 0.01, "large": 0.04}
-    assert world.assess(retune=False).rates == {}
-    assert world.gained == pytest.approx(0.6)
-    found = world.assess()
-    assert (found.lr, found.rates) == (0.02, {"small": 0.5, "large": 2, GUARD: 0.5})
-    assert world.gained == pytest.approx(1)
-
-
-def test_measuring_again_takes_the_luck_out_of_a_lead(world):
-    def gains(retune):
-        for number in range(200):
-            child = replace(CHILD, constants=(("weight_decay", number / 1000),))
-            world.assess(child, hurdle=False, retune=retune)
-            yield world.gained
-
-    world.noise = 0.08
-    pairs = [pair for pair in zip(gains(False), gains(0.03), strict=True) if pair[0] > 0.03]
-    first, second = map(fmean, zip(*pairs, strict=True))
-    assert len(pairs) > 20 and first > 0.04 > 0.01 > second
+    assert (world.assess(probe=False).rates, world.gained) == ({GUARD: 4}, pytest.approx(0))

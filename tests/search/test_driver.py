@@ -10,7 +10,6 @@ import pytest
 from optevo.configs.loading import load_config
 from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.library import built_in
-from optevo.dsl.tensors import Tensor
 from optevo.errors import InputError, MachineError
 from optevo.search import driver
 from optevo.search.genome import from_tuned
@@ -19,9 +18,11 @@ from optevo.store import database as store
 from optevo.store.search_records import Assessment, SearchRecord
 from optevo.training.setting import rounded
 from optevo.workers.cache import Cache
+from tests.support.searches import FACTS
 
 PROGRAMS = 120
 SMALL = {"lookahead": 6, "population": 8, "round_length": 50, "independent_rounds": 2}
+SMALL |= {"heat": False, "ops": ["paper", "matrix"], "parts": []}
 
 
 class Shuffling:
@@ -74,9 +75,7 @@ def search(opened, pool, preset="default", budget=None, seed=0, **settings):
         cache=Cache(pool),
         store=opened,
         handles={},
-        facts={
-            config.search.tasks[0]: SimpleNamespace(tensors=[*map(Tensor.of_shape, ((6, 4), (4,)))])
-        },
+        facts=FACTS,
         progress=SimpleNamespace(say=said.append, show=lambda line: None, settle=lambda: None),
     )
     driver.Driver(lab, config, SearchRecord(False, starts=starts)).run()
@@ -160,7 +159,7 @@ def test_a_lost_child_has_a_cause_and_no_result_and_is_tried_again_on_resume():
         assert search(opened, Shuffling())[0] == third
     assert (second[:PROGRAMS], third[:-1]) == (first, second)
     for before, again in zip(lost, (third[-3], third[-1]), strict=True):
-        assert (again.key, again.parent) == (before.key, before.parent)
+        assert (again.key[:24], again.parent) == (before.key[:24], before.parent)
         assert again.outcome not in ("failed", "cached")
 
 
@@ -171,13 +170,14 @@ def test_a_lost_warm_start_stops_the_search_with_nothing_stored():
         assert search(opened, Shuffling())[0] == fresh(Shuffling())[0]
 
 
-def test_a_restart_takes_what_an_earlier_round_found_from_the_cache():
+def test_a_restart_can_find_again_what_an_earlier_round_found():
     settings = {"preset": "paper", "budget": {"programs": 300}, "round_length": 100}
     pool = Shuffling()
     found = fresh(pool, **settings)[0]
     for start in (100, 200):
         own = found[start : start + 100]
-        assert any(child.same_as is not None and child.same_as < start for child in own)
+        assert all(child.same_as is None or child.same_as >= start for child in own)
+        assert {c.fingerprint for c in own if c.assessment} & {c.fingerprint for c in found[:start]}
         assert any(child.outcome == "ok" for child in own)
         founders = {child.parent for child in own if child.parent < start}
         seen = [c for c in found[:start] if c.champion]

@@ -6,18 +6,17 @@ import pytest
 
 from optevo.configs.loading import load_config
 from optevo.dsl.parsing.parser import parse
-from optevo.dsl.tensors import Tensor
 from optevo.search.evolution import Evolution, Member
-from optevo.search.space import Space
 from optevo.store.search_records import Assessment
+from tests.support.searches import space_for
 
 START = parse("def train(w, g, lr): return g * 0.5")
 
 
 def evolution_of(starts=1, **settings):
     settings = {"lookahead": 1, "population": 5, "mutations": {"modify": 1}} | settings
-    search = load_config("paper", {f"search.{k}": v for k, v in settings.items()}).search
-    return Evolution(search, 0, Space.of(search, [Tensor.of_shape((2, 2))]), [START] * starts)
+    config = load_config("paper", {f"search.{k}": v for k, v in settings.items()})
+    return Evolution(config.search, 0, space_for(config), [START] * starts)
 
 
 def parents(count, fitness, trained=lambda number: True, **settings):

@@ -22,7 +22,11 @@ FORMS = ["g", "sin(cos(g))", "tan(exp(g))", "sinh(log(g))", "cosh(cbrt(g))", "ta
 
 def searched(folder, speeds, forms=FORMS):
     """Each child is a champion on the proxies, and is as quick as `speeds` says on larger tasks."""
-    wanted = {"finalists": {"champions": 6, "count": 2}, "funnel": {**CONFIG["funnel"], "up_to": 1}}
+    wanted = {"search": {"objective": "steps"}}
+    wanted |= {
+        "finalists": {"champions": 6, "count": 2},
+        "funnel": {**CONFIG["funnel"], "up_to": 1},
+    }
     config = resolve(load_config(CONFIG | wanted), TaskSet())
     totals, line = Totals(), []
     for n, (speed, form) in enumerate(zip(speeds, forms, strict=False)):
@@ -73,9 +77,15 @@ def test_the_fittest_yields_its_place_only_to_more_than_chance(world, tmp_path):
 
 
 def test_near_copies_and_the_warm_start_are_no_finalists(world, tmp_path):
-    forms = ["g", FORMS[1], FORMS[2], FORMS[2], f"abs({FORMS[2]})"]
+    forms = ["g", FORMS[1], "tan(g * 3)", "tan(g * 5)", "tan(g * 7)"]
     found = selection(world, searched(tmp_path, [9, 2, 3, 5, 4], forms))
     assert [each.child for each in found.finalists] == [3, 1]
+
+
+def test_the_same_ops_in_another_order_are_no_near_copy(world, tmp_path):
+    forms = ["g", FORMS[1], "tan(exp(g))", "exp(tan(g))"]
+    found = selection(world, searched(tmp_path, [1, 2, 4, 5], forms))
+    assert [each.child for each in found.finalists] == [3, 2]
 
 
 def test_finalists_go_into_another_folder_and_leave_the_search_as_it_was(world, tmp_path):

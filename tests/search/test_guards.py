@@ -8,7 +8,7 @@ from tests.support.commands import substance
 BOTH = [tasks.TINY, f"{tasks.__file__}:brief"]
 CONFIG = {
     "extends": "smoke",
-    "search": {"tasks": BOTH[:1], "guard_tasks": BOTH[1:], "lookahead": 4},
+    "search": {"tasks": BOTH[:1], "guard_tasks": BOTH[1:], "lookahead": 4, "heat": 32},
 }
 
 

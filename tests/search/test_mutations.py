@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import replace
+from itertools import islice
 from random import Random
 from statistics import fmean, stdev
 
@@ -19,25 +20,24 @@ from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.ops import OP_SETS
 from optevo.dsl.parsing.parser import parse
 from optevo.dsl.rewrite import scaled
-from optevo.dsl.tensors import Tensor
 from optevo.search import live_mutations
 from optevo.search.genome import core_of, decay_of, from_tuned, with_rate
 from optevo.search.mutator import MUTATIONS, OF_THE_FRAME, mutate
-from optevo.search.space import Space
 from tests.support import reference
 from tests.support.engines import problem
+from tests.support.searches import TENSORS, space_for
 
-TENSORS = [Tensor.of_shape(shape) for shape in ((12, 8), (8,), (8, 3))]
 PAPER = load_config("paper")
 PAPER_ADAMW = parse(PAPER.programs["paper-adamw"])
-PAPER_SPACE = Space.of(PAPER.search, TENSORS, [PAPER_ADAMW])
+PAPER_SPACE = space_for(PAPER, [PAPER_ADAMW])
 ROOMY = {"max_slots": 9, "max_state": 20, "max_statements": 120, "exclude_ops": []}
 
 
 def space_of(starts=("adamw", "lamb"), **settings):
+    settings = {"warm_start": list(starts), "parts": []} | settings
     overrides = {f"search.{key}": value for key, value in settings.items()}
     genomes = [from_tuned(built_in(name), 0) for name in starts]
-    return Space.of(load_config("default", overrides).search, TENSORS, genomes)
+    return space_for(load_config("default", overrides), genomes)
 
 
 def walk(start, space, weights, steps):
@@ -174,21 +174,44 @@ def test_a_graft_moves_a_part_with_its_slot_and_feeds_it_from_its_new_place(monk
 
 
 @pytest.mark.parametrize(("excluded", "op"), [([], "precondition"), (["precondition"], "solve")])
-def test_a_borrowed_part_brings_its_slots_and_reads_the_hosts_gradient(monkeypatch, excluded, op):
+def test_a_borrowed_part_brings_its_slots_and_reads_the_hosts_gradient(excluded, op):
     host = parse("def train(p, d, left): left = left + d; return tanh(left), left")
+    beta = dict(built_in("shampoo").constants)["b2"]
     wanted = parse(f"""
 def train(w, g, m, l, r):
     m = m + g
-    l = interp(left_gram(g), l, 0.9)
-    r = interp(right_gram(g), r, 0.9)
+    l = interp(left_gram(g), l, {beta})
+    r = interp(right_gram(g), r, {beta})
     return tanh({op}(m, l, r)), m, l, r
 """)
     space = replace(space_of(["shampoo"], exclude_ops=excluded, max_state=9), framed=False)
-    monkeypatch.setattr(live_mutations, "_decay", lambda _: 0.9)
     random = Random(0)
-    found = [mutate(host, random, space, {"borrow": 1})[1] for _ in range(300)]
+    found = (mutate(host, random, space, {"borrow": 1})[1] for _ in range(3000))
+    assert not any(set(excluded) & ops_of(child) for child in islice(found, 100))
     assert fingerprint(wanted) in map(fingerprint, found)
-    assert not any(set(excluded) & ops_of(child) for child in found)
+
+
+def test_a_whole_built_in_can_be_borrowed_for_all_tensors_or_for_one_role():
+    start, random = from_tuned(built_in("adamw"), 0), Random(0)
+    space = space_of(["adamw"], parts=["cub"])
+    found = [mutate(start, random, space, {"borrow": 1}) for _ in range(300)]
+    assert {name for name, _ in found} == {"borrow adamw", "borrow cub"}
+    cores = [core_of(child) for name, child in found if name == "borrow cub"]
+    assert fingerprint(core_of(from_tuned(built_in("cub"), 0))) in map(fingerprint, cores)
+    assert any({"where", "is_embedding", "orthogonalize"} <= ops_of(each) for each in cores)
+
+
+def test_a_lengthened_average_grows_with_the_run():
+    random = Random(0)
+    start = from_tuned(parse("def train(w, g, m, lr): m = interp(g, m, 0.9); return m * lr, m"), 0)
+    found = (mutate(start, random, space_of(), {"lengthen": 1})[1] for _ in range(9))
+    child = next(each for each in found if "sqrt" in ops_of(each))
+
+    def share_of_the_gradient(step):
+        gradients = [[np.zeros(1)]] * (step - 1) + [[np.ones(1)]]
+        return -reference.trajectory(child, [np.zeros(1)], gradients)[-1][0]
+
+    assert 2.5 < share_of_the_gradient(100) / share_of_the_gradient(900) < 3
 
 
 def test_a_warm_start_with_barred_ops_still_lends_its_other_parts():
@@ -200,7 +223,11 @@ def test_a_warm_start_with_barred_ops_still_lends_its_other_parts():
 
 @pytest.mark.parametrize("name", [each.__name__ for each in live_mutations.ALL])
 def test_no_one_mutation_turns_plain_descent_into_an_adaptive_or_orthogonalized_momentum(name):
-    start, random, space = from_tuned(built_in("sgd"), 0), Random(0), space_of(["sgd"])
+    start, random, space = (
+        from_tuned(built_in("sgd"), 0),
+        Random(0),
+        space_of(["sgd"], ops=["paper", "matrix"]),
+    )
     for _ in range(200):
         child = core_of(mutate(start, random, space, {name: 1})[1])
         assert set(child.slots) <= {"eval_weights"} or ops_of(child) == {"interpolate"}

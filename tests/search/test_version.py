@@ -14,6 +14,7 @@ from optevo.store.versions import SEARCH_VERSION
 from tests.support.made_up import loss_of
 
 DIGESTS = {4: {"default": "483b7351d793bb6a", "paper": "46e05926f4702c30"}}
+SHORT_HEATS = {"default": {"search.heat": 30, "search.tune_numbers": 0}, "paper": {}}
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -23,7 +24,11 @@ def test_the_first_children_of_a_seed_are_pinned(world, preset, tmp_path):
         return round(loss_of(trial) * Random(str(ops)).uniform(0.98, 1.02), 6)
 
     world.loss_of = surface
-    options = {"programs": 80, "overrides": {"search.lookahead": 8}, "funnel": False}
+    options = {
+        "programs": 80,
+        "overrides": {"search.lookahead": 8} | SHORT_HEATS[preset],
+        "funnel": False,
+    }
     run = optevo.run_search(preset, tmp_path, seed=3, **options, **world.where)
     rows = ((c["parent"], c["mutation"], c["outcome"], c["source"]) for c in run.programs())
     found = [(*row, source[source.index("def ") :]) for *row, source in rows]

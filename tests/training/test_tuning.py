@@ -11,6 +11,7 @@ from optevo.dsl.algebra.scenarios import realistic_scenario
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.parsing.parser import parse
 from optevo.dsl.rewrite import SCALE
+from optevo.training.axes import Axes
 from optevo.training.contestant import ProgramContestant
 from optevo.training.procedure import run_in_turn
 from optevo.training.result import Result
@@ -168,6 +169,12 @@ def test_the_default_constants_are_judged_at_a_rate_of_their_own():
 def test_a_rate_from_another_task_is_moved_first_if_it_is_far_off(off, scale):
     work = Tuner(ProgramContestant(LION), "task", [0], STEPS).afresh(Setting())
     assert run_in_turn(work, lambda t: Result("ok", bowl(LION.lr * off)(t))).scale == scale
+
+
+def test_an_average_that_was_shortened_elsewhere_can_grow_long_again():
+    axes = Axes(Setting(1, None, {"b1": 0.3}), {"b1": 0.9})
+    values = [axes.setting((0, steps)).constants["b1"] for steps in range(-6, 7)]
+    assert values == sorted(values) and 0 < values[0] < 0.01 and 0.95 < values[-1] < 1
 
 
 def test_decay_can_be_left_alone():
