@@ -2,10 +2,10 @@
 
     python benchmarks/driver_scale.py [PROGRAMS...]
 
-First, how busy the `cluster` preset keeps each number of workers between races, on candidates that last one
-second on average (log-normal, with a spread of a factor of 2). The clock is the driver's own CPU
-time, plus 1 ms a job for Ray, plus the waits, which are skipped. Then the driver's time for each
-program and its memory, in `paper` searches of the given lengths.
+First, how busy the `cluster` preset keeps each number of workers between races, on candidates that
+last one second on average (log-normal, with a spread of a factor of 2). The clock is the driver's
+own CPU time, plus 1 ms a job for Ray, plus the waits, which are skipped. Then the driver's time for
+each program and its memory, in `paper` searches of the given lengths.
 """
 
 import heapq

@@ -33,8 +33,10 @@ def record(store: Store, stage: str, trial: Trial, result: Result) -> None:
 
 
 def recorded(store: Store) -> Iterator[Recorded]:
-    query = "SELECT stage, name, source, task, seed, steps, batch_size, points, test, result"
-    for stage, name, source, *run, result in store.rows(f"{query} FROM trials ORDER BY rowid"):
+    query = "SELECT key, stage, name, source, task, seed, steps, batch_size, points, test, result"
+    for key, stage, name, source, *run, result in store.rows(f"{query} FROM trials ORDER BY rowid"):
         trial = Trial(ProgramContestant(restore(source, name)), *run)
+        if (widest := replace(trial, widest=True)).key == key:  # Only the key tells.
+            trial = widest
         if not (found := store.decode(result, Result)).times:  # A timing cannot be repeated.
             yield Recorded(stage, trial, found)

@@ -187,7 +187,7 @@ def test_a_mistake_in_a_file_names_the_file_and_the_key(text, message, refusal):
         ("search.tasks=[mine.py]", "as in mine.py:task"),
         ("funnel.rungs.100.tasks=[lm-100]", "did you mean 'lm-100x'"),
         ("search.ops=[papr]", "did you mean 'paper'"),
-        ("search.exclude_ops=[paper, matrix]", "leaves none"),
+        ("search.exclude_ops=[paper, matrix, choice, algebra]", "leaves none"),
         ("search.mutations.warp=1", "did you mean 'wrap'"),
         ("search.mutations={wrap = 0}", "at least one mutation"),
         ("search.tune_start=false", "needs tune_start = true"),

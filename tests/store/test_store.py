@@ -5,15 +5,20 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
 import pytest
 
+from optevo.dsl.parsing.parser import restore
 from optevo.errors import InputError
-from optevo.store import children
+from optevo.store import children, trials
 from optevo.store import database as store
 from optevo.store.search_records import Assessment, Child
+from optevo.training.contestant import ProgramContestant
+from optevo.training.result import Result
+from optevo.training.trial import Trial
 from optevo.workers.environment import environment
 from optevo.workers.jax_settings import prefer_defaults
 from tests.support.commands import files
@@ -28,8 +33,11 @@ def add(opened, count, **fields):
         child = Child(
             **{"id": number, "parent": number - 1 if number else None, "mutation": "wrap"},
             **{"outcome": "ok", "same_as": None, "key": f"k{number}", "statements": 1},
-            **{"champion": False, "elapsed": 0.0, "assessment": Assessment("ok", 1.0)},
-            **{"source": SOURCE, **given},
+            **{
+                "champion": False,
+                "elapsed": 0.0,
+            },
+            **{"source": SOURCE, "assessment": Assessment("ok", 1.0)} | given,
         )
         totals.count(child)
         children.append(opened, [child], totals)
@@ -216,11 +224,22 @@ def test_damage_to_random_bytes_never_gives_another_kind_of_error(run):
     assert refused > 10
 
 
+def test_a_trial_is_replayed_on_the_interpreter_that_it_had():
+    plain = Trial(ProgramContestant(restore(SOURCE)), "mlp", 0, 10)
+    both = [plain, replace(plain, widest=True)]
+    with store.creating(None) as opened:
+        for each in both:
+            trials.record(opened, "finalists", each, Result("ok", 1.0))
+        assert [each.trial for each in trials.recorded(opened)] == both
+
+
 def test_the_archive_lists_distinct_programs_and_the_front_undominated_ones():
     with store.creating(None) as opened:
-        for fitness, live, state in [(1, 5, 2), (3, 9, 2), (2, 9, 2), (0, 3, 1), (0, 4, 1)]:
-            add(opened, 1, fitness=fitness, live=live, state=state)
-        add(opened, 1, fitness=2.5, fingerprint="f1", live=9, state=2)
+        for gain, cost, state in [(1, 1.5, 2), (3, 4, 2), (2, 4, 2), (0, 3, 1), (0, 4, 1)]:
+            seen = Assessment("ok", 1.0, gain, gain=gain, cost=cost)
+            add(opened, 1, fitness=gain, assessment=seen, state=state)
+        seen = Assessment("ok", 1.0, 2.5, gain=2.5, cost=4)
+        add(opened, 1, fitness=2.5, fingerprint="f1", assessment=seen, state=2)
         assert [child.id for child in children.top(opened, 4)] == [1, 2, 0, 3]
         assert [child.id for child in children.pareto_front(opened)] == [1, 0, 3]
         assert [child.id for child in children.lineage(opened, 2)] == [0, 1, 2]
