@@ -15,8 +15,8 @@ from optevo.training.trial import Trial
 from optevo.workers import jobs
 
 PAIRS = {
-    "vit-10x": ["mars", "normuon", "kl_shampoo", "lynx", "pride"],
-    "vit-100x": ["muon", "soap", "pride"],
+    "vit-10x": ["mars", "normuon", "kl_shampoo", "lynx"],
+    "vit-100x": ["muon", "soap", "lynx"],
     "batch-100x": ["muon", "soap", "lynx"],
     "cnn-100x": ["muon", "lynx"],
     "words-10x": ["lion", "muon", "lynx"],

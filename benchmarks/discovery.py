@@ -37,7 +37,7 @@ SHARED = {"tasks", "seeds", "lengths", "guard_tasks", "objective", "timed_on", "
 SHARED |= {"tune_start", "ops", "exclude_ops", "max_slots", "max_state"}
 CHANGES = {
     "no-races": {"heat": False},
-    "no-found-parts": {"parts": [x for x in DEFAULT.parts if x not in ("lynx", "pride")]},
+    "no-lynx": {"parts": [x for x in DEFAULT.parts if x != "lynx"]},
     "one-length": {"lengths": [1]},
     "blind": {"mutations": {"insert": 1, "delete": 1, "modify": 1}},
     "no-compound": less("rescale", "blend", "graft", "average"),

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-FIRST, SECOND = ROOT / "records/seed-0.opt", ROOT / "records/seed-6.opt"
+FIRST, SECOND = (ROOT / "benchmarks/candidates" / name for name in ("first.opt", "second.opt"))
 
 
 def wait(checkout, candidate, cache):

@@ -54,7 +54,6 @@ class Search(Section):
     lookahead: Annotated[int, Field(ge=1, le=10**5)]
     heat: Count | Literal[False]
     leaders: Annotated[int, Field(ge=1, le=1000)]
-    tune_numbers: Annotated[int, Field(ge=0, le=200)]
     selective: bool
     match_scale: bool
     probe: bool

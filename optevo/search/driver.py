@@ -162,7 +162,7 @@ class Driver:
             return Member(leader.child, genome, leader.assessment, leader.rating, leader.races)
 
         self._assessor = replace(self._assessor, terms=won.terms)
-        self._evolution.go_on_from(list(map(member, won.leaders)), dict(won.numbers))
+        self._evolution.go_on_from(list(map(member, won.leaders)))
 
     def _restore(self, races: Mapping[int, Race]) -> None:
         """Go through the stored children as if they were proposed and trained again."""

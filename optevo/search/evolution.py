@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
@@ -12,7 +12,6 @@ from statistics import fmean
 from optevo.configs.schema import Search
 from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import Program
-from optevo.search.genome import renumbered
 from optevo.search.mutator import mutate
 from optevo.search.space import Space
 from optevo.store.search_records import Assessment
@@ -74,7 +73,6 @@ class Evolution:
         self._of_earlier_rounds: list[Member] = []
         self._best: Member | None = None
         self._heat = -1
-        self._numbers: Mapping[float, float] = {}
         self._unseen: deque[tuple[int, bool]] = deque()
         self._unseen_in_training = 0
         self._told: dict[int, Member] = {}
@@ -112,17 +110,13 @@ class Evolution:
         earlier = self._of_earlier_rounds if closing or self._starts_round else []
         return [*leaders, *challengers, *earlier]
 
-    def go_on_from(self, ranked: Sequence[Member], numbers: Mapping[float, float]) -> None:
-        """Begin the next heat with the result of the race that was due.
-
-        Its first child is the winner with these numbers changed.
-        """
+    def go_on_from(self, ranked: Sequence[Member]) -> None:
+        """Begin the next heat with the result of the race that was due."""
         if self._starts_round:  # Its rating is on another race's scale, so it starts anew.
             self._of_earlier_rounds += [
                 Member(e.id, e.genome, e.assessment) for e in self._leaders[:1]
             ]
         self._leaders, self._challengers = list(ranked[: self._search.leaders]), []
-        self._numbers = numbers
         self._begin(self._leaders)
 
     def ask(self) -> Proposal:
@@ -130,16 +124,11 @@ class Evolution:
         number = self.proposed
         if number < len(self._starts):
             return Proposal(number, None, "start", self._starts[number])
-        pace = self._pace if self._search.hurdle else None
-        if number == self._heat and self._numbers:
-            tuned = renumbered(self._leaders[0].program, self._numbers)
-            if not self._space.fault(tuned):
-                return Proposal(number, self._leaders[0], "tune", tuned, pace)
         random = Random(f"{self._seed} {number}")
         entrants = random.choices(self._population, k=self._search.tournament)
         parent = max(entrants, key=lambda member: member.fitness)
         name, child = mutate(parent.program, random, self._space, self._search.mutations)
-        return Proposal(number, parent, name, child, pace)
+        return Proposal(number, parent, name, child, self._pace if self._search.hurdle else None)
 
     def expect(self, *, trained: bool) -> None:
         """Count the next child as proposed, and say whether it needs training."""

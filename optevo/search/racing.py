@@ -16,7 +16,6 @@ from optevo.dsl.analysis.prune import prune
 from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import Program
 from optevo.search.assessment import Assessor
-from optevo.search.constants import tuned_numbers
 from optevo.search.evolution import Member
 from optevo.store.search_records import Assessment, Leader, Race, Term
 from optevo.training.contestant import ProgramContestant
@@ -48,9 +47,7 @@ class Racecourse:
         for each in entrants:
             field.setdefault(fingerprint(each.program), each)
         members, tasks = list(field.values()), list(dict.fromkeys(t.task for t in self.terms))
-        best = max(members, key=lambda each: each.fitness)
-        tuning = partial(tuned_numbers, ended, best.program, best.assessment.rates)
-        work: list[Any] = [tuning] * bool(ended.search.tune_numbers and not closing)
+        work = []
         lead = max((each.fitness for each in members if each.races), default=-math.inf)
         for each in members:
             # A child has its parent's rates, which a large change may have left behind.
@@ -58,10 +55,9 @@ class Racecourse:
             begin = partial(_on_task, assessor, prune(each.program), each.assessment.rates)
             work += [partial(begin, task, retune=is_far) for task in tasks]
         results = iter(self._run(work))
-        numbers = next(results) if work[0] is tuning else []
         found = [_joined(assessor, e.program, {t: next(results) for t in tasks}) for e in members]
         leaders = sorted(_rated(members, found), key=_merit, reverse=True)
-        return Race(proposed, 0.0, list(assessor.terms), leaders, numbers, closing)
+        return Race(proposed, 0.0, list(assessor.terms), leaders, closing)
 
     def _fresh_terms(self, proposed: int, widest: bool) -> list[Term]:
         adamw, tasks = restore(self.config.programs[BASELINE]), [t.task for t in self.terms]

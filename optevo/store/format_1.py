@@ -22,7 +22,7 @@ _LOST = "version 0.4.0 lost it to a dead or hung worker"
 _LATER_KEYS: Json = {
     **{"guard_tasks": [], "custom_ops": "", "retune": False},
     **{"lengths": [1], "objective": "steps", "timed_on": [], "max_cost": False},
-    **{"parts": [], "heat": False, "leaders": 1, "tune_numbers": 0},
+    **{"parts": [], "heat": False, "leaders": 1},
 }
 _FAILED = """result LIKE '{"status":"failed"%'"""
 

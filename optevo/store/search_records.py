@@ -109,7 +109,6 @@ class Race:
     Attributes:
         proposed: The children before it.
         leaders: All who ran, best first.
-        numbers: What tuning would change in the best entrant, as old and new values.
         closing: Whether it only ends a search that has spent its budget. It goes if that resumes.
     """
 
@@ -117,7 +116,6 @@ class Race:
     elapsed: float
     terms: list[Term]
     leaders: list[Leader]
-    numbers: list[tuple[float, float]]
     closing: bool = False
 
 

@@ -56,6 +56,7 @@ def cuts(program: Program, original: Program) -> Iterator[Cut]:
             len(renamed.statements) < len(named.statements)
             and _knobs(program) <= _knobs(each.program)
             and _means_the_same(named, renamed)
+            and (_ignores_scale(each.program) or not _ignores_scale(program))
             and first[long] @ _direction(each.program, long) >= MIN_SIMILARITY
         ):
             yield each
@@ -63,6 +64,13 @@ def cuts(program: Program, original: Program) -> Iterator[Cut]:
 
 def is_slight(program: Program, variant: Program) -> bool:
     return _change(_behaviour(program), variant) < _SLIGHT
+
+
+def _ignores_scale(program: Program) -> bool:
+    """Whether a loss that is far larger gives the same updates, which no proxy would show."""
+    usual = _long_scenario()
+    loud = replace(usual, gradients=usual.gradients * 2**14)
+    return bool(np.linalg.norm(_direction(program, usual) - _direction(program, loud)) < _SLIGHT)
 
 
 def _behaviour(program: Program) -> Array:

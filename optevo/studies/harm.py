@@ -25,7 +25,10 @@ TOLERANCE = 0.05
 It is doubled for a cut that leaves the updates all but as they were.
 """
 
-_SEEDS, _TUNING_SEEDS = 6, 2
+_DEARER = 0.01
+"""No cut may add more to a step's time, as by doing at every step what was done seldom."""
+
+_SEEDS, _TUNING_SEEDS = 4, 2
 _RUNS = 16
 """Fewer tasks get more seeds each, or noise would decide."""
 
@@ -59,6 +62,8 @@ class Judge:
 
     def first_harmless(self, variants: Iterable[Cut]) -> Procedure[Program | None]:
         for variant in variants:
+            if self._cost(variant.program) > self._cost(self.original) * (1 + _DEARER):
+                continue
             if not self._first:
                 every = [*self.tasks, *self.guards]
                 self._first = dict(zip(every, (yield [*map(self._calibrate, every)]), strict=True))
@@ -82,6 +87,9 @@ class Judge:
         drift = geometric_mean([now.scale / first.scale for now, (first, _) in pairs] or [1])
         program = program if 0.49 < drift < 2.01 else scaled(program, rounded(drift, 2))
         return program.with_constants(lr=rounded(program.lr))
+
+    def _cost(self, program: Program) -> float:
+        return geometric_mean(self.facts[task].slowdown(program) for task in self.tasks)
 
     def _measure(self, variant: Cut) -> Procedure[list[_Trained]]:
         if variant.slight:  # Tuning again would cost more, and add its own noise.
@@ -125,7 +133,7 @@ class Judge:
 
     @property
     def _seeds(self) -> list[int]:
-        count = max(_SEEDS, _RUNS // len(self.tasks))
+        count = max(_SEEDS, math.ceil(_RUNS / len(self.tasks)))
         return Purpose.SIMPLIFYING.seeds(self.seed, _TUNING_SEEDS + count)[_TUNING_SEEDS:]
 
 

@@ -1,7 +1,7 @@
 """The one tuner. It treats every contestant alike, whatever its constants are called."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
@@ -90,12 +90,21 @@ class Tuner:
         return rescaled(start, 2 ** (best + round(16 * shift) / 16))
 
     def search(self, start: Setting, trials: int, *, constants: bool = True) -> Procedure[Setting]:
-        """Over the rate, the decay and perhaps the named constants."""
+        """Spend `trials` runs, each where a model of the earlier ones has most hope."""
         axes = Axes(start, self.contestant.constants if constants else None)
-        return search_axes(axes, self._loss, self.seeds, trials, self.seeds[0])
-
-    def _loss(self, setting: Setting, seed: int) -> Procedure[float]:
-        return (yield from self.losses(setting, [seed]))[0]
+        random, origin = Random(self.seeds[0]), axes.origin
+        points, seeds = [(rate, *origin[1:]) for rate in (0.0, -1.0, 1.0)], [self.seeds[0]] * 3
+        found = yield [self.losses(axes.setting(point), seeds[:1]) for point in points]
+        while True:
+            model = Surrogate(points, seeds, [loss for [loss] in found])
+            best, seed = model.lowest(points), self.seeds[len(points) % len(self.seeds)]
+            tried = {point for point, used in zip(points, seeds, strict=True) if used == seed}
+            near = (axes.near(best, random) for _ in range(_PROPOSALS))
+            if len(points) >= trials or not (new := [each for each in near if each not in tried]):
+                return axes.setting(model.nearest_as_low(best))
+            points.append(model.lowest(new, hope=2))
+            seeds.append(seed)
+            found.append((yield from self.losses(axes.setting(points[-1]), [seed])))
 
     @property
     def _alone(self) -> "Tuner":
@@ -117,32 +126,6 @@ class Tuner:
     ) -> Procedure[dict[int, float]]:
         found = yield [self.losses(rescaled(start, factor**n)) for n in at]
         return dict(zip(at, map(fmean, found), strict=True))
-
-
-def search_axes(
-    axes: Axes,
-    loss: Callable[[Setting, int], Procedure[float]],
-    turns: Sequence[int],
-    trials: int,
-    seed: int,
-) -> Procedure[Setting]:
-    """Spend `trials` runs, each where a model of the earlier ones has most hope.
-
-    `loss` is given each of `turns` in turn, such as a seed, which may shift it.
-    """
-    random, origin = Random(seed), axes.origin
-    points, used = [(rate, *origin[1:]) for rate in (0.0, -1.0, 1.0)], [turns[0]] * 3
-    found = yield [loss(axes.setting(point), turns[0]) for point in points]
-    while True:
-        model = Surrogate(points, used, found)
-        best, turn = model.lowest(points), turns[len(points) % len(turns)]
-        tried = {point for point, on in zip(points, used, strict=True) if on == turn}
-        near = (axes.near(best, random) for _ in range(_PROPOSALS))
-        if len(points) >= trials or not (new := [each for each in near if each not in tried]):
-            return axes.setting(model.nearest_as_low(best))
-        points.append(model.lowest(new, hope=2))
-        used.append(turn)
-        found.append((yield from loss(axes.setting(points[-1]), turn)))
 
 
 def _best(scores: dict[int, float]) -> int:

@@ -117,6 +117,7 @@ def with_decay(directions, weights, rate=0.01, decay=0.1):
 
 IN_NUMPY = {
     "cub": (papers.cub, DECAY),
+    "lynx": (papers.lynx, DECAY),
     "powersign": (partial(papers.sign_rule, np.exp), {}),
     "addsign": (partial(papers.sign_rule, lambda agreement: 1 + agreement), {}),
     "shampoo": (papers.shampoo, DECAY),

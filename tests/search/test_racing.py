@@ -14,7 +14,7 @@ from tests.support.commands import command, substance
 from tests.support.made_up import loss_of
 
 SEARCH = {"tasks": ["mlp", "lm"], "seeds": 2, "lengths": [1, 4], "heat": 20, "lookahead": 4}
-SEARCH |= {"probe": False, "match_scale": False, "tune_numbers": 0, "length_penalty": 0}
+SEARCH |= {"probe": False, "match_scale": False, "length_penalty": 0}
 
 
 def noisy(speed=lambda program: 1.0, noise=0.005):
@@ -73,9 +73,9 @@ def test_real_gains_add_up_from_heat_to_heat(world, tmp_path):
 
 @pytest.mark.parametrize("rounds", [{}, {"round_length": 30, "independent_rounds": 2}])
 def test_a_run_that_stops_anywhere_and_resumes_is_the_same_run(world, tmp_path, rounds):
-    world.loss_of, settings = noisy(counting("abs")), rounds | {"tune_numbers": 5}
-    whole = search(world, tmp_path / "whole", 70, **settings)
-    parts = search(world, tmp_path / "parts", 7, **settings)
+    world.loss_of = noisy(counting("abs"))
+    whole = search(world, tmp_path / "whole", 70, **rounds)
+    parts = search(world, tmp_path / "parts", 7, **rounds)
     for programs in (20, 33, 60):
         optevo.resume(parts, programs=programs, **world.where)
     while parts.totals.proposed < 70 or parts.records(Race)[-1].proposed < 70:

@@ -14,7 +14,7 @@ from optevo.store.versions import SEARCH_VERSION
 from tests.support.made_up import loss_of
 
 DIGESTS = {4: {"default": "483b7351d793bb6a", "paper": "46e05926f4702c30"}}
-SHORT_HEATS = {"default": {"search.heat": 30, "search.tune_numbers": 0}, "paper": {}}
+SHORT_HEATS = {"default": {"search.heat": 30}, "paper": {}}
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])

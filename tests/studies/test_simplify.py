@@ -1,6 +1,7 @@
 """Simplification by ablation, with real training unless a test takes the made-up `world`."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -122,6 +123,22 @@ def test_constants_are_rounded_where_that_costs_little(world):
     )
     found = optevo.simplify(rule("m = interp(g, m, 0.8731); m * lr, m", "m, lr"), **world.where)
     assert dict(parse(found.source).constants) == {"b1": 0.9}
+
+
+def test_no_cut_makes_a_step_dearer(world):
+    given = optevo.load("lynx")
+    assert any("remainder" not in ops(each.program) for each in cuts(given, given))
+    found = optevo.simplify(given.with_constants(b2=0.9), tasks="mlp", **world.where)
+    assert {"remainder", "where"} <= ops(parse(found.source))
+
+
+def test_no_cut_makes_a_rule_depend_on_the_scale_of_the_loss():
+    given, usual = rule("tanh(g / rms(g) * 0.01) * lr", "lr"), realistic_scenario()
+    loud = replace(usual, gradients=usual.gradients * 1000)
+    found = [each.program for each in cuts(given, given)]
+    assert found
+    for each in found:
+        np.testing.assert_allclose(updates(each, loud), updates(each, usual), rtol=1e-6)
 
 
 def test_no_cut_takes_decay_a_slow_average_or_more_memory():

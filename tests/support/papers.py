@@ -49,6 +49,21 @@ def cub(gradients):
         yield flat / np.sqrt(size + 1e-300)
 
 
+def lynx(gradients):
+    momentum = size = 0.0
+    inverse = np.zeros((len(gradients[0]),) * 2)
+    for t, gradient in enumerate(gradients, 1):
+        root = t**0.5
+        mix = (root * momentum + 10 * gradient) / (root + 10)
+        momentum = (root * momentum + 2 * gradient) / (root + 2)
+        white = inverse @ mix if gradient.ndim > 1 else mix
+        if gradient.ndim > 1 and np.float32(t) % (np.float32(root) * np.float32(0.2)) < 0.91:
+            shrunk = inverse - white @ white.T / (np.abs(white * mix).sum() + 1e-300)
+            inverse = (1 - 1e-5) * shrunk / (np.trace(shrunk) + 1e-300) + 1e-5 * np.eye(len(shrunk))
+        size = 0.95 * size + 0.05 * white**2
+        yield white / np.sqrt(size + 1e-300)
+
+
 def adam(gradients, b1=0.9, b2=0.999):
     first = second = 0.0
     for t, gradient in enumerate(gradients, 1):
