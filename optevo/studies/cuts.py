@@ -70,7 +70,9 @@ def _ignores_scale(program: Program) -> bool:
     """Whether a loss that is far larger gives the same updates, which no proxy would show."""
     usual = _long_scenario()
     loud = replace(usual, gradients=usual.gradients * 2**14)
-    return bool(np.linalg.norm(_direction(program, usual) - _direction(program, loud)) < _SLIGHT)
+    with np.errstate(all="ignore"):
+        gap = np.linalg.norm(updates(program, usual) - updates(program, loud))
+    return bool(gap < _SLIGHT * update_size(program, usual))
 
 
 def _behaviour(program: Program) -> Array:
