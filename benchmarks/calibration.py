@@ -1,10 +1,11 @@
 """How often a rule is called better or worse than a disguised copy of itself.
 
-    python -m benchmarks.calibration [COUNT] [FIRST_SEED]
+    python -m benchmarks.calibration [COUNT] [FIRST_SEED] [SCALE]
 
 Each comparison is the default first rung with a seed of its own. The copy has other names, and
 defaults drawn far from the original's: a rate up to 100 times off, and other lengths of average.
 Three in four are AdamW against its copy. The rest are Lion as the reference against its copy.
+With a SCALE of 10 both go on from `mlp` to `mlp-10x`, and are compared there.
 """
 
 import sys
@@ -30,8 +31,9 @@ COPIES = {
 LADDERS = [["mlp"], ["lm"], ["regression-guard"], ["mlp", "sparse-guard", "lm"], ["sparse-guard"]]
 
 
-def comparison(lab, seed):
+def comparison(lab, seed, scale):
     random, rule, tasks = Random(seed), "adamw" if seed % 4 else "lion", LADDERS[seed % 5]
+    tasks = tasks if scale == 1 else ["mlp"]
     copy = COPIES[rule].format(
         lr=10 ** random.uniform(-5, -1),
         fast=1 - 10 ** random.uniform(-1.5, -0.5),
@@ -39,20 +41,22 @@ def comparison(lab, seed):
     )
     references = [rule] * (rule != "adamw")
     changes = {"seed": seed, "funnel.rungs.1.tasks": tasks, "funnel.references": references}
+    changes["funnel.rungs.10.tasks"] = ["mlp-10x"]
     config = resolve(configure("default", changes), lab.tasks)
-    contest = Contest(config, lab.facts, 1, config.funnel.rungs["1"])
-    rung = yield from contest.run(field_of(config, [Entrant("copy", copy)]))
+    field, rung = field_of(config, [Entrant("copy", copy)]), None
+    for each in config.funnel.ladder(scale):
+        rung = yield from Contest(config, lab.facts, *each, rung).run(field)
     own = rung.standing("copy")
     found = own.lead.speedup if references else own.speedup
     print(seed, rule, *tasks, found, found.verdict, flush=True)
     return found
 
 
-def main(count=40, first=0):
+def main(count=40, first=0, scale=1):
     config = resolve(configure("default"), tasks := TaskSet())
     with session(config, tasks, new_or_existing(None, config)) as lab:
-        lab.prepare(task for ladder in LADDERS for task in ladder)
-        found = lab.run(each_of([comparison(lab, first + n) for n in range(count)]), "null")
+        lab.prepare(["mlp-10x", *(task for ladder in LADDERS for task in ladder)])
+        found = lab.run(each_of([comparison(lab, first + n, scale) for n in range(count)]), "null")
     called, factors = sum(each.verdict != "undecided" for each in found), [e.factor for e in found]
     missed = sum(not each.low <= 1 <= each.high for each in found)
     print(f"{called} of {count} were called better or worse, and {missed} intervals missed 1")

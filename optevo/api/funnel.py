@@ -117,7 +117,7 @@ def finalists(lab: Lab, searched: Store, settings: Finalists) -> list[Entrant]:
 
         rules = [each.contestant().rule for each in selection.finalists]
         # A part may matter only on long runs, or on tasks that the search never saw.
-        lengths = zip(search.tasks, cycle(search.lengths), strict=False)
+        lengths = zip(search.tasks, cycle(search.lengths[: search.seeds]), strict=False)
         facts = lab.facts | {
             t: replace(lab.facts[t], steps=lab.facts[t].steps * n) for t, n in lengths
         }

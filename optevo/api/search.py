@@ -18,6 +18,7 @@ from optevo.proxy_tasks.named import TaskLike, TaskSet
 from optevo.search.driver import check_search, evolve
 from optevo.search.fitness import fitness_of
 from optevo.search.objective import Objective
+from optevo.search.space import is_wide
 from optevo.store import children, database
 from optevo.store.funnel_records import Entrant, FunnelRecord
 from optevo.store.search_records import SearchRecord, Selection
@@ -61,6 +62,14 @@ def run_search(
     refuse_idle(changes, ["workers"] * (where.get("workers") == 0), "there are no workers")
     given = configure(config, changes, several(tasks), named)
     check_search(given.search)
+    refuse_idle(
+        changes, ["search.retune", "search.leaders"] * (not given.search.heat), "no race is run"
+    )
+    refuse_idle(
+        changes,
+        ["search.parts"] * (not given.search.mutations.get("borrow")),
+        "nothing is borrowed",
+    )
     with run_folder(out) as folder:
         database.refuse_existing(folder)
         resolved = resolve(given, named)
@@ -140,10 +149,11 @@ def _search(
 def _place_references(lab: Lab, config: Config, funnel: FunnelRecord) -> None:
     """Put the references on the search's own scale of fitness, for the report's chart."""
     [search] = lab.store.all(SearchRecord)
+    objective = Objective.of(config.search, lab.facts)
     for name in config.funnel.references:
         scores = [score for _, each in reversed(funnel.standings(name)) for score in each.scores]
         tuned = {each.task: Entrant(name, each.source).contestant().rule for each in scores}
-        work = fitness_of(tuned, search.terms, Objective.of(config.search, lab.facts))
-        if (fitness := lab.run(work, "references")) is not None:
-            search.references[name] = fitness
+        if tuned and search.terms:
+            work = fitness_of(tuned, search.terms, objective, is_wide(config.search))
+            search.references[name] = lab.run(work, "references")
     lab.store.put(search)

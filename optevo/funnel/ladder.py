@@ -9,7 +9,7 @@ from optevo.configs.schema import BASELINE, Config
 from optevo.dsl.library import BUILT_IN
 from optevo.funnel.history import taken_up
 from optevo.funnel.judging import ranking
-from optevo.funnel.rung import Contest
+from optevo.funnel.rung import Contest, is_new_regime
 from optevo.proxy_tasks.catalog import TASKS
 from optevo.store.funnel_records import Entrant, FunnelRecord
 from optevo.workers.lab import Lab
@@ -90,7 +90,9 @@ def _expected_seconds(lab: Lab, config: Config, scale: int, entrants: Sequence[E
     """On CPU cores, if every contestant gets this far and none is in the user's cache."""
     *below, (_, rung) = config.funnel.ladder(scale)
     runs = (_LENGTH_RUNS + rung.seeds / 2) * (2 * rung.longest - 1.5)
-    tuning = (rung.tuning_trials + 3 * rung.tuning_seeds) * bool(rung.tuning_seeds)
+    anew = fmean(is_new_regime(config, lab.facts, scale, task) for task in rung.tasks)
+    tuning = rung.tuning_trials * (1 + anew) + _SCAN_RUNS * anew + 3 * rung.tuning_seeds
+    tuning *= bool(rung.tuning_seeds)
     for each in entrants:
         own = tuning + _SCAN_RUNS * (not below) + rung.seeds / 2
         own += (3 * rung.tuning_seeds + rung.seeds / 2) * (each.role == "candidate")

@@ -37,6 +37,10 @@ def on_tasks(config: Config, given: Sequence[TaskLike], tasks: TaskSet) -> Confi
     for key in ("after_search", "up_to"):  # What reached the config's second rung reaches this one.
         if len(config.funnel.ladder(limit := getattr(config.funnel, key))) > 1:
             overrides[f"funnel.{key}"] = max(limit, second)
+    top = overrides.get("funnel.up_to", config.funnel.up_to)
+    overrides["search.timed_on"] = rungs[max(n for n in rungs if n <= max(top, 1))]["tasks"]
+    if config.search.lengths != load_config().search.lengths:  # Then a user chose them.
+        overrides["search.lengths"] = config.search.lengths
     return load_config(config, overrides)
 
 

@@ -1,7 +1,7 @@
 """One rung: tune every contestant alike, train on fresh seeds, and compare with AdamW."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -128,7 +128,9 @@ class Contest:
         tuner, carried = self._tuner(entrant, task), self._carried(entrant, task, in_full=in_full)
         if carried and not self.tuned:
             return carried
-        is_new = in_full and self._is_new_regime(task)
+        is_new = (
+            bool(carried) and in_full and is_new_regime(self.config, self.facts, self.scale, task)
+        )
         carried = None if is_new else carried
         start = carried or (yield from tuner.scan(Setting(decay=0.0 if in_full else None)))
         if not in_full:
@@ -137,18 +139,6 @@ class Contest:
         constants = entrant.role == "gate" or self.config.funnel.tune_betas
         trials = self.rung.tuning_trials * (1 + is_new)
         return (yield from tuner.tune(start, trials, constants=constants))
-
-    def _is_new_regime(self, task: str) -> bool:
-        """Whether its runs are so much longer, or its batches larger, that other averages suit.
-
-        A few trials do not undo those of the rung below, so tuning then starts from the defaults.
-        """
-        before = _nearest(self.below.standings[0].scores, task) if self.below else []
-        steps, batch = self.facts[task].steps * self.rung.stretch, self.facts[task].batch_size
-        return any(
-            max(steps / each.steps, batch / self.facts[each.task].batch_size) >= _NEW_REGIME
-            for each in before
-        )
 
     def _score(
         self, entrant: Entrant, task: str, setting: Setting, seeds: list[int]
@@ -188,7 +178,8 @@ class Contest:
         if not (standing := self.below and self.below.standing(entrant.name)):
             return None
         scores = (standing if in_full else standing.rate_only or standing).scores
-        middle = Setting.middle([each.setting for each in _nearest(scores, task) or scores])
+        settings = {each.task: each.setting for each in scores}
+        middle = Setting.middle([settings[name] for name in _nearest(settings, task) or settings])
         return middle if in_full else Setting(middle.scale, None)
 
     def _measured_scale(self, task: str) -> float:
@@ -200,10 +191,24 @@ class Contest:
         return self.facts[task].flops / max(proxy.flops, 1) * self.rung.stretch
 
 
-def _nearest(scores: Sequence[Score], task: str) -> list[Score]:
-    """Those on the same task, or else on its family."""
-    kin = [each for each in scores if _family(each.task) == _family(task)]
-    return [each for each in kin if each.task == task] or kin
+def is_new_regime(config: Config, facts: Mapping[str, TaskFacts], scale: int, task: str) -> bool:
+    """Whether runs are so much longer, or batches larger, than on the rung below.
+
+    Other averages suit them then. A few trials would not undo the old ones, so tuning starts anew.
+    """
+    rungs = [rung for _, rung in config.funnel.ladder(scale)]
+    steps, batch = facts[task].steps * rungs[-1].stretch, facts[task].batch_size
+    return any(
+        max(steps / facts[name].steps / below.stretch, batch / facts[name].batch_size)
+        >= _NEW_REGIME
+        for below in rungs[-2:-1]
+        for name in _nearest(below.tasks, task)
+    )
+
+
+def _nearest(tasks: Collection[str], task: str) -> list[str]:
+    """The same task, or else those of its family."""
+    return [task] if task in tasks else [each for each in tasks if _family(each) == _family(task)]
 
 
 def _family(task: str) -> str:

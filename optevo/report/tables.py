@@ -56,7 +56,7 @@ def top_table(best: Sequence[Child]) -> Table:
         (
             str(c.id),
             number(c.fitness, "+.3f"),
-            *(_gain_and_cost(c) if c.assessment and c.assessment.cost else "--"),
+            *(_gain_and_cost(c) if c.cost else "--"),
             f"{c.state:.2f}x",
             str(c.live),
             c.mutation,

@@ -85,7 +85,7 @@ class Driver:
         )
         self._space, self._record = Space.of(config, objective, starts), record
         _check_starts(search, self._space, starts)
-        self._lookahead, self._warned = search.lookahead, False
+        self._heat_began, self._warned = 0, False
         self._evolution = Evolution(search, config.seed, self._space, starts)
         self._state_of = lru_cache(4096)(partial(state_size, tensors=self._space.tensors))
         self._assessor = Assessor(search, record.terms, objective, is_wide(search))
@@ -130,11 +130,16 @@ class Driver:
         if cache.running and not could_feed:
             deque(cache.collect(), maxlen=0)
         self._show()
-        workers = self._lab.pool.size  # A cluster may grow at any time.
-        if not self._warned and workers > 1 and self._lookahead < _QUEUED_PER_WORKER * workers:
+        workers, search = (
+            self._lab.pool.size,
+            self._config.search,
+        )  # A cluster may grow at any time.
+        key = "heat" if search.heat and search.heat < 4 * search.lookahead else "lookahead"
+        width = min(search.lookahead, (search.heat or math.inf) / 4)
+        if not self._warned and workers > 1 and width < _QUEUED_PER_WORKER * workers:
             self._warned = True
             self._lab.progress.say(
-                f"search.lookahead = {self._lookahead} is too narrow to keep {workers} workers "
+                f"search.{key} = {getattr(search, key)} is too narrow to keep {workers} workers "
                 "busy; the cluster preset has a wide one"
             )
 
@@ -150,8 +155,10 @@ class Driver:
         entrants, totals = self._evolution.entrants(closing=closing), self._totals
         found = self._course.race(self._assessor, entrants, totals.proposed, closing=closing)
         found = replace(found, elapsed=self._elapsed())
-        if (winner := found.leaders[0]).rating is not None:
-            totals.best, totals.best_fitness = winner.child, winner.rating
+        totals.best, totals.best_fitness = found.leaders[0].child, found.leaders[0].rating
+        if totals.best_fitness is None:  # All diverged, and the search goes back to its start.
+            start = self._member(0).assessment.fitness
+            totals.best, totals.best_fitness = None if start is None else 0, start
         totals.elapsed = found.elapsed
         children.add_race(self._lab.store, found, totals)
         return found
@@ -161,7 +168,7 @@ class Driver:
             genome = self._member(leader.child).genome
             return Member(leader.child, genome, leader.assessment, leader.rating, leader.races)
 
-        self._assessor = replace(self._assessor, terms=won.terms)
+        self._assessor, self._heat_began = replace(self._assessor, terms=won.terms), won.proposed
         self._evolution.go_on_from(list(map(member, won.leaders)))
 
     def _restore(self, races: Mapping[int, Race]) -> None:
@@ -273,7 +280,9 @@ class Driver:
         return time.monotonic() - self._began
 
     def _is_spent(self, proposed: int, elapsed: float) -> bool:
-        return self._progress(proposed, elapsed) >= 1 and proposed > 0 and not self._retries
+        """A heat has at least one child, so that no two races share their seeds."""
+        has_begun = proposed > self._heat_began
+        return self._progress(proposed, elapsed) >= 1 and has_begun and not self._retries
 
     def _progress(self, proposed: int, elapsed: float) -> float:
         programs, minutes = self._budget.programs, self._budget.minutes

@@ -112,11 +112,13 @@ class Evolution:
 
     def go_on_from(self, ranked: Sequence[Member]) -> None:
         """Begin the next heat with the result of the race that was due."""
-        if self._starts_round:  # Its rating is on another race's scale, so it starts anew.
-            self._of_earlier_rounds += [
-                Member(e.id, e.genome, e.assessment) for e in self._leaders[:1]
-            ]
-        self._leaders, self._challengers = list(ranked[: self._search.leaders]), []
+        if self._starts_round and self._is_past_independent_rounds:
+            self._of_earlier_rounds = []
+        elif self._starts_round:  # Their ratings are on another race's scale, so they start anew.
+            ended = *self._leaders[:1], *self._challengers
+            self._of_earlier_rounds += [Member(e.id, e.genome, e.assessment) for e in ended]
+        sound = [each for each in ranked if each.races] or self._founders
+        self._leaders, self._challengers = sound[: self._search.leaders], []
         self._begin(self._leaders)
 
     def ask(self) -> Proposal:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from optevo.configs.schema import BASELINE, Config
 from optevo.dsl.parsing.parser import restore
@@ -17,7 +18,7 @@ from optevo.training.contestant import ProgramContestant
 from optevo.training.gain import measure_baseline
 from optevo.training.procedure import Procedure
 from optevo.training.setting import Setting
-from optevo.training.trial import Purpose, Trial
+from optevo.training.trial import Purpose
 from optevo.training.tuning import Tuner
 
 _GUARD_WEIGHT = 0.2
@@ -105,17 +106,23 @@ def terms_and_starts(
 
 
 def fitness_of(
-    tuned: Mapping[str, Program], terms: Sequence[Term], objective: Objective
-) -> Procedure[float | None]:
-    """Of a program from outside the search, given as it was tuned on each task.
+    tuned: Mapping[str, Program], terms: Sequence[Term], objective: Objective, widest: bool
+) -> Procedure[float]:
+    """Of a program from outside the search, given as it was tuned on some tasks.
 
-    Its length and the guard tasks are not held against it, since they only steer evolution.
+    On any other task, the first of them has its rate tuned. Its length and the guard tasks are not
+    held against it, since they only steer evolution, and the long runs are spared.
     """
-    terms = [term for term in terms if not term.guard]
-    if not terms or any(term.task not in tuned for term in terms):
-        return None
-    results = yield [
-        Trial(ProgramContestant(tuned[t.task]), t.task, t.seed, t.steps) for t in terms
-    ]
-    gain = sum(t.weight * gain_of(t, result.loss) for t, result in zip(terms, results, strict=True))
-    return gain - objective.for_time(tuned[terms[0].task])
+    by_task = {term.task: term for term in reversed(terms) if not term.guard}
+
+    def gain_on(task: str) -> Procedure[float]:
+        own = [term for term in terms if (term.task, term.steps) == (task, by_task[task].steps)]
+        program = ProgramContestant(tuned.get(task, first))
+        tuner = Tuner(program, task, [own[0].seed], own[0].steps, widest=widest)
+        setting = Setting(decay=None)
+        setting = setting if task in tuned else (yield from tuner.rate_between(setting))
+        losses = yield from tuner.losses(setting, [term.seed for term in own])
+        return fmean(map(gain_of, own, losses))
+
+    first = next(iter(tuned.values()))
+    return fmean((yield list(map(gain_on, by_task)))) - objective.for_time(first)

@@ -48,7 +48,9 @@ class Racecourse:
             field.setdefault(fingerprint(each.program), each)
         members, tasks = list(field.values()), list(dict.fromkeys(t.task for t in self.terms))
         work = []
-        lead = max((each.fitness for each in members if each.races), default=-math.inf)
+        lead = max(
+            (each.fitness for each in members if each.races), default=-math.inf
+        )  # At first, all.
         for each in members:
             # A child has its parent's rates, which a large change may have left behind.
             is_far = not each.races and each.fitness > lead + (ended.search.retune or math.inf)

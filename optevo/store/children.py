@@ -115,11 +115,12 @@ def pareto_front(store: Store) -> list[Child]:
         GROUP BY round({cost}, 2), round(state, 2)"""
     others = [child(store, number) for number, _ in store.rows(query, to_json(list(raced)))]
     entries = (each for each in (*raced.values(), *others) if each.fitness is not None)
-    front: list[Child] = []
-    for each in sorted(entries, key=lambda each: (-each.gain, each.cost, each.state, each.id)):
-        if not any(e.cost < each.cost + 0.01 and e.state < each.state + 0.01 for e in front):
-            front.append(each)
-    return front
+    rows = [(-(e.gain or e.fitness or 0), e.cost or 1, e.state, e.id, e) for e in entries]
+    front: list[tuple[float, Child]] = []
+    for _, time, state, _, each in sorted(rows):
+        if not any(quicker < time + 0.01 and e.state < state + 0.01 for quicker, e in front):
+            front.append((time, each))
+    return [each for _, each in front]
 
 
 def _raced(store: Store, races: Sequence[Race]) -> dict[int, Child]:

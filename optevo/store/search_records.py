@@ -128,7 +128,7 @@ class Child:
         key: The fingerprint as proposed, and its heat, by which the cache knows it.
         fingerprint: That of `source`, whose learning rate may have been matched since.
         statements: All of them, of which `live` reach the update.
-        state: Numbers of state for each weight of the first proxy.
+        state: Numbers of state for each weight of the first task that is timed.
         champion: Whether it was the best so far. After the first heat, only a race can show that.
         elapsed: Seconds of evolution until it was stored. Nothing else depends on the clock.
     """
@@ -150,15 +150,14 @@ class Child:
     source: str
 
     @property
-    def gain(self) -> float:
-        """In steps, of a child that has a fitness."""
-        gain = self.assessment.gain if self.assessment else None
-        return (self.fitness or 0.0) if gain is None else gain
+    def gain(self) -> float | None:
+        """In steps. Version 0.4.0 kept neither this nor `cost`."""
+        return self.assessment.gain if self.assessment else None
 
     @property
-    def cost(self) -> float:
-        """1 where none was kept."""
-        return (self.assessment and self.assessment.cost) or 1.0
+    def cost(self) -> float | None:
+        """The modelled time of a training step over AdamW's."""
+        return self.assessment.cost if self.assessment else None
 
     def program(self, name: str | None = None) -> Program:
         return restore(self.source, name or f"#{self.id}")

@@ -4,10 +4,12 @@ import math
 from dataclasses import replace
 from random import Random
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 
 import optevo
+from optevo.search import driver
 from optevo.store.search_records import Race, SearchRecord
 from optevo.training.trial import Purpose
 from tests.support.commands import command, substance
@@ -104,6 +106,42 @@ def test_a_restart_owes_nothing_to_earlier_rounds_and_loses_none_of_them(world, 
     assert races[20].leaders[0].child in [each.child for each in races[80].leaders]
 
 
+def test_the_last_heat_of_a_round_is_not_lost(world, tmp_path):
+    world.loss_of = noisy(counting("abs"))
+    settings = {"round_length": 20, "mutations": {"wrap": 1}, "ops": ["abs", "sign"]}
+    run = search(world, tmp_path, 21, **settings)
+    assert 0 < run.totals.best < 20 and counting("abs")(run.program("best")) > 1
+
+
+def test_time_that_runs_out_in_a_race_does_not_repeat_its_seeds(world, tmp_path, monkeypatch):
+    def clock():
+        return 99.0 * any(trial.seed > 1024 for trial in world.trials)
+
+    world.loss_of = noisy()
+    monkeypatch.setattr(driver, "time", SimpleNamespace(monotonic=clock))
+    config = {"extends": "smoke", "search": SEARCH}
+    run = optevo.run_search(config, tmp_path, minutes=1, funnel=False, **world.where)
+    assert [(each.proposed, each.closing) for each in run.records(Race)] == [
+        (20, False),
+        (21, True),
+    ]
+
+
+@pytest.mark.parametrize("key", ["retune", "leaders"])
+def test_what_only_acts_at_a_race_is_refused_without_one(world, tmp_path, key):
+    with pytest.raises(optevo.InputError, match="no race is run"):
+        optevo.run_search("paper", tmp_path, overrides={f"search.{key}": 2}, **world.where)
+
+
+def test_the_references_are_placed_on_proxies_that_no_rung_has(world, tmp_path):
+    config = {"extends": "smoke", "search": SEARCH | {"objective": "steps"}}
+    config["finalists"] = {"simplify": False}
+    run = optevo.run_search(config, tmp_path, programs=8, **world.where)
+    assert run.records(SearchRecord)[0].references == {
+        "lion": pytest.approx(math.log2(0.7), abs=0.1)
+    }
+
+
 def test_a_leader_that_diverges_on_fresh_seeds_is_out(world, tmp_path):
     def fragile(trial):
         is_fresh = trial.seed > 1024 and counting("abs")(trial.contestant.rule) > 1
@@ -111,9 +149,12 @@ def test_a_leader_that_diverges_on_fresh_seeds_is_out(world, tmp_path):
 
     world.loss_of = fragile
     run = search(world, tmp_path, 40, ops=["abs", "sign"], mutations={"wrap": 1})
-    assert run.records(Race)[0].leaders[-1].rating is None
+    first, last = run.records(Race)
+    out = {each.child for each in first.leaders if each.rating is None}
+    assert out and not out & {each.child for each in last.leaders}
+    assert not out & {each["parent"] for each in run.programs() if each["id"] >= 20}
     assert counting("abs")(run.program("best")) == 1
-    assert not {each.id for each in run.top(99)} & {run.records(Race)[0].leaders[-1].child}
+    assert not {each.id for each in run.top(99)} & out
 
 
 def test_an_entrant_that_is_far_ahead_gets_a_rate_for_each_task(world, tmp_path):

@@ -13,7 +13,7 @@ import optevo
 from optevo.store.versions import SEARCH_VERSION
 from tests.support.made_up import loss_of
 
-DIGESTS = {4: {"default": "605e0cc4c7f5c51c", "paper": "46e05926f4702c30"}}
+DIGESTS = {4: {"default": "672e9297a0bc0a73", "paper": "46e05926f4702c30"}}
 SHORT_HEATS = {"default": {"search.heat": 30}, "paper": {}}
 
 

@@ -53,7 +53,9 @@ def made_up_children(count, cached=0.3, seed=0):
         trend = 0.9 * (1 - math.exp(-4 * number / count))
         fitness = trend + rng.gauss(0, 0.02) - rng.expovariate(4) if number else 0.0
         fitness = fitness if outcome == "ok" else None
-        assessment = Assessment(outcome, 0.01, fitness, (0.1,) * 7, 0.06, 0.7)
+        assessment = Assessment(
+            outcome, 0.01, fitness, (0.1,) * 7, 0.06, 0.7, {}, fitness, 1 + live / 20
+        )
         same_as = None
         if number and rng.random() < cached:
             outcome, same_as, fitness, assessment = "cached", parent, inherited, None

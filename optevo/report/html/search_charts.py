@@ -115,7 +115,7 @@ def pareto(axes: Axes, search: Search) -> None:
         group = [each for each in search.front if round(each.state) == groups[name]]
         line = zip(*sorted((each.cost, each.gain) for each in group), strict=True)
         axes.step(*line, where="post", color=pen.colour, marker=pen.marker, lw=1.1, label=name)
-    scores = [each.gain for each in search.front]
+    scores = [each.gain or 0.0 for each in search.front]
     # A very cheap program is on the front however badly it trains, and would flatten the rest.
     _fitness_range(axes, [0.0, *(x for x in scores if x > max(scores) - 2)])
     axes.set(xlabel="a step's modelled time over AdamW's", ylabel="gain in steps")
