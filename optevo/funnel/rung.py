@@ -135,8 +135,8 @@ class Contest:
         start = carried or (yield from tuner.scan(Setting(decay=0.0 if in_full else None)))
         if not in_full:
             return (yield from tuner.rate_between(start))
-        start = (yield from tuner.afresh(start)) if carried else start
         constants = entrant.role == "gate" or self.config.funnel.tune_betas
+        start = yield from tuner.afresh(start, constants=constants)
         trials = self.rung.tuning_trials * (1 + is_new)
         return (yield from tuner.tune(start, trials, constants=constants))
 

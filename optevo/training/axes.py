@@ -13,7 +13,7 @@ from optevo.training.surrogate import Point
 
 _DECAY_UNIT = 0.15
 """The total decay runs 0, 0.3, 1.2, 3.9 and so on."""
-_REACH = 6.0
+_REACH, _SHORTER = 6.0, -2.5
 _RATE_MOVES = (-1, -0.5, 0.5, 1)
 _MOVES = (-3, -2, *_RATE_MOVES, 2, 3)
 
@@ -59,6 +59,11 @@ class Axes:
     def _floors(self) -> list[float]:
         decay = [] if (now := self.start.decay) is None else [-math.log(1 + now / _DECAY_UNIT, 3)]
         return [-_REACH, *decay, *(-_REACH if x else 0.0 for x in self._constants.values())]
+
+
+def shortened(defaults: Mapping[str, float]) -> dict[str, float]:
+    """Those that are just below 1, as an average's is, all moved the same way down."""
+    return {name: _moved(x, _SHORTER, x) for name, x in defaults.items() if 0.5 <= x < 1}
 
 
 def _moved(value: float, steps: float, default: float) -> float:

@@ -7,7 +7,7 @@ from functools import partial
 from random import Random
 from statistics import fmean
 
-from optevo.training.axes import Axes
+from optevo.training.axes import Axes, shortened
 from optevo.training.contestant import Contestant
 from optevo.training.procedure import Procedure
 from optevo.training.setting import Setting, rescaled
@@ -49,16 +49,19 @@ class Tuner:
         """Search all axes at once, and end at a rate whose double and half do worse."""
         return (yield from self.rate((yield from self.search(start, trials, constants=constants))))
 
-    def afresh(self, carried: Setting) -> Procedure[Setting]:
-        """A start for the search, from a setting that suited another task.
+    def afresh(self, given: Setting, *, constants: bool = True) -> Procedure[Setting]:
+        """A start for the search: `given`, the default constants, or those with shorter averages.
 
-        Its constants may suit this task worse than the defaults, so each set gets its best rate.
-        The search mends a rate that is 2 times off. With one further off it would bend the
-        constants to make up for it.
+        Each is judged at its best rate. Defaults suit long runs, and the search, which moves few
+        constants at a time, can stall where only one of two averages is short.
+
+        It mends a rate that is 2 times off. With one further off it would bend the constants to
+        make up for it.
         """
-        both = carried, replace(carried, constants={})
-        found = yield [self._alone._bracket(each, 2, WIDENINGS) for each in both]
-        start, scores = min(zip(both, found, strict=True), key=lambda x: min(x[1].values()))
+        shorter = shortened(self.contestant.constants) if constants else {}
+        starts = [given, *(replace(given, constants=x) for x in ({}, shorter))]
+        found = yield [self._alone._bracket(each, 2, WIDENINGS) for each in starts]
+        start, scores = min(zip(starts, found, strict=True), key=lambda x: min(x[1].values()))
         return rescaled(start, 2 ** _best(scores)) if abs(_best(scores)) > 1 else start
 
     def scan(self, start: Setting) -> Procedure[Setting]:

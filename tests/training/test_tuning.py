@@ -156,6 +156,15 @@ def test_constants_from_another_task_yield_to_better_defaults(best, kept):
     assert found == Setting(2, 0.3, kept)
 
 
+def test_all_averages_are_tried_shorter_at_once():
+    def train(trial):
+        return Result("ok", 1 - all(x < 0.89 for x in trial.contestant.constants.values()))
+
+    tuner = Tuner(ProgramContestant(LION), "task", [0], STEPS)
+    assert run_in_turn(tuner.afresh(Setting()), train).constants == {"b1": 0.61, "b2": 0.871}
+    assert run_in_turn(tuner.afresh(Setting(), constants=False), train) == Setting()
+
+
 def test_the_default_constants_are_judged_at_a_rate_of_their_own():
     def train(trial):
         is_default = trial.contestant.constants["b1"] == 0.9
