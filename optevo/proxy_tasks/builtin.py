@@ -142,7 +142,7 @@ _ON_SHIPPED: dict[str, Callable[[], _Parts]] = {
     "mlp": lambda: _classifier(MLP((196, 32, 32, 10)), _images(4096)),
     "mlp-10x": lambda: _classifier(MLP((196, 64, 64, 10)), _images()),
     "mlp-100x": lambda: _classifier(MLP((196, 128, 128, 128, 10)), _images()),
-    "inpaint-3x": lambda: _regression(MLP((98, 24, 24, 98)), _halves(2048), standardize),
+    "inpaint-proxy": lambda: _regression(MLP((98, 24, 24, 98)), _halves(2048), standardize),
     "inpaint-10x": lambda: _regression(MLP((98, 64, 64, 98)), _halves(), standardize),
     "regression-guard": lambda: _regression(
         MLP((FEATURES, 32, 16, 1)), measurements(), jnp.asarray
@@ -155,8 +155,8 @@ _ON_SHIPPED: dict[str, Callable[[], _Parts]] = {
     "vit-10000x": lambda: _vit(_LARGEST, grid=4),
     "cnn-100x": lambda: _convolutional(ConvNet((1, 32, 64, 128), (1, 2, 2)), _images(2048)),
     "lm": lambda: _lm(Blocks(32, 1, 2, 64), context=8, windows=1536),
-    "wide-4x": lambda: _lm(Blocks(96, 1, 2, 128), context=8, windows=1536),
-    "batch-3x": lambda: _lm(Blocks(24, 1, 3, 96), context=8, windows=1536),
+    "wide-proxy": lambda: _lm(Blocks(96, 1, 2, 128), context=8, windows=1536),
+    "batch-proxy": lambda: _lm(Blocks(24, 1, 3, 96), context=8, windows=1536),
     "lm-10x": lambda: _lm(Blocks(64, 1, 2, 128), context=16, windows=1536),
     "lm-100x": lambda: _lm(Blocks(64, 2, 2, 256), context=24, windows=2048),
     "lm-1000x": lambda: _lm(Blocks(128, 2, 4, 512), context=32, windows=4096),

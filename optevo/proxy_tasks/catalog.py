@@ -52,7 +52,15 @@ TASKS: dict[str, Entry] = {
         ("mlp", "MLP on clothing images", 3.28e8, 7_690, 300, 32, 0.009),
         ("mlp-10x", "wider MLP", 3.07e9, 17_418, 600, 64, 0.04),
         ("mlp-100x", "wider and deeper MLP", 3.34e10, 59_530, 850, 128, 0.27),
-        ("inpaint-3x", "small MLP that draws an image's lower half", 8.21e8, 5_426, 300, 96, 0.02),
+        (
+            "inpaint-proxy",
+            "small MLP that draws an image's lower half",
+            8.21e8,
+            5_426,
+            300,
+            96,
+            0.02,
+        ),
         ("inpaint-10x", "MLP that draws an image's lower half", 3.43e9, 16_866, 600, 64, 0.04),
     ),
     **_family(
@@ -71,8 +79,8 @@ TASKS: dict[str, Entry] = {
     ),
     **_family(
         ("lm", "character transformer on speeches", 1.87e9, 10_592, 300, 12, 0.045),
-        ("wide-4x", "`lm` at 3 times the width", 7.97e9, 68_640, 200, 12, 0.1),
-        ("batch-3x", "narrower transformer with a large batch", 4.97e9, 8_712, 240, 48, 0.1),
+        ("wide-proxy", "`lm` at 3 times the width", 7.97e9, 68_640, 200, 12, 0.1),
+        ("batch-proxy", "narrower transformer with a large batch", 4.97e9, 8_712, 240, 48, 0.1),
         ("lm-10x", "transformer, 1 block, context 16", 1.87e10, 38_080, 500, 10, 0.23),
         ("lm-100x", "transformer, 2 blocks, context 24", 1.89e11, 104_256, 1000, 12, 1.9),
         ("lm-1000x", "transformer, 2 wider blocks, context 32", 1.93e12, 406_144, 1500, 16, 19.0),

@@ -84,7 +84,7 @@ def _on_seed(term: Term, adamw: Program, seed: int, widest: bool) -> Procedure[T
 def _on_task(
     assessor: Assessor, program: Program, rates: Mapping[str, float], task: str, *, retune: bool
 ) -> Procedure[Assessment]:
-    terms, rate = [term for term in assessor.terms if term.task == task], rates.get(task, 1)
+    terms, rate = [term for term in assessor.terms if term.task == task], rates.get(task, 1.0)
     seen = Assessment("ok", program.lr)
     if task == assessor.terms[0].task:
         seen = yield from assessor.probe(program, None)

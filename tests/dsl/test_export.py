@@ -42,7 +42,9 @@ from tests.support.programs import case, program_using, random_programs
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_ins_agree_with_the_engine(name):
-    assert_agrees(optevo.load(name), shapes=EVERY_ROLE, weight_decay=0.1)
+    # At some steps the period of `lynx` divides the step exactly, and rounding then decides.
+    off_ties = {"c3": 0.2137} if name == "lynx" else {}
+    assert_agrees(optevo.load(name), shapes=EVERY_ROLE, weight_decay=0.1, **off_ties)
 
 
 @pytest.mark.parametrize("first", range(0, len(OPS), 7))

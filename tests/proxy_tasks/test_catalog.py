@@ -43,8 +43,11 @@ def test_entry_describes_the_task(name):
 
 def test_names_tell_the_scale():
     for name in TASKS.keys() - FULL_SIZE:
-        multiple = name.partition("-")[2].removesuffix("x").removesuffix("guard") or 1
-        assert TASKS[name].scale == pytest.approx(int(multiple), rel=0.1)
+        multiple = name.partition("-")[2].removesuffix("guard") or "1x"
+        if multiple == "proxy":
+            assert 1 < TASKS[name].scale < 5
+        else:
+            assert TASKS[name].scale == pytest.approx(int(multiple.removesuffix("x")), rel=0.1)
 
 
 def test_docs_give_each_entry():

@@ -67,7 +67,7 @@ def test_a_row_opens_to_its_own_diff_and_lineage_after_sorting(tab):
     lineage = tab.value(
         "[...document.querySelectorAll('#best tbody:first-of-type b')].map(b => b.textContent)"
     )
-    assert lineage[-2:] == [column(tab, "#best", 5)[0], column(tab, "#best", 0)[0]]
+    assert lineage[-2:] == [column(tab, "#best", 7)[0], column(tab, "#best", 0)[0]]
 
 
 def test_it_fits_a_phone(tab, report):

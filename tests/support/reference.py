@@ -277,10 +277,17 @@ def expected(program, weights, gradients, roles=None) -> Expected:
             return type(value)(map(shake, value))
         return value * (1 + 1e-6 * rng.standard_normal(np.shape(value)))
 
+    def single(value):
+        if isinstance(value, list):
+            return type(value)(map(single, value))
+        with np.errstate(over="ignore"):
+            return np.float64(np.float32(value))
+
     exact = trajectory(program, weights, gradients, watch, roles)
     tolerance = 1e-5 * abs(np.nan_to_num(exact)) + 1e-6
-    for _ in range(3):
-        shaken = trajectory(program, weights, gradients, shake, roles)
+    # Only true rounding makes a difference exactly 0, where a division is defined apart.
+    for change in (shake, shake, shake, single):
+        shaken = trajectory(program, weights, gradients, change, roles)
         same = (shaken == exact) | (np.isnan(shaken) & np.isnan(exact))
         with np.errstate(all="ignore"):
             gap = np.where(same, 0.0, np.nan_to_num(abs(shaken - exact), nan=np.inf, posinf=np.inf))

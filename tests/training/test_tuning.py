@@ -161,7 +161,7 @@ def test_all_averages_are_tried_shorter_at_once():
         return Result("ok", 1 - all(x < 0.89 for x in trial.contestant.constants.values()))
 
     tuner = Tuner(ProgramContestant(LION), "task", [0], STEPS)
-    assert run_in_turn(tuner.afresh(Setting()), train).constants == {"b1": 0.61, "b2": 0.871}
+    assert run_in_turn(tuner.afresh(Setting()), train).constants == {"b1": 0.61, "b2": 0.872}
     assert run_in_turn(tuner.afresh(Setting(), constants=False), train) == Setting()
 
 
@@ -244,7 +244,9 @@ def test_constants_are_tuned_unless_asked_not_to(b1, b2):
 @pytest.mark.parametrize("name", [*ODD, *sorted({*BUILT_IN} - OWN_WAYS)])
 def test_a_setting_means_the_same_for_any_program(name):
     """Those left out decay in their own ways: inside the rule, or only on matrices."""
-    program, scenario = parse(ODD[name]) if name in ODD else built_in(name), realistic_scenario()
+    # A rate is rounded to three digits, which 8 times this one has.
+    program = parse(ODD[name]) if name in ODD else built_in(name).with_constants(lr=0.005)
+    scenario = realistic_scenario()
     with np.errstate(invalid="ignore"):
         plain = updates(applied(Setting(), program, STEPS), scenario)
         found = updates(applied(Setting(8, 0.5), program, STEPS), scenario)

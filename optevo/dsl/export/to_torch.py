@@ -30,6 +30,9 @@ def scalar(function, *numbers):
     "in_range": '''def in_range(x):
     """PyTorch refuses a coefficient that is too large for float32, unless it is infinite."""
     return x if abs(x) < 3.4e38 else x * math.inf''',
+    "symmetric": '''def symmetric(gram):
+    """A product can round its two halves differently, and a rule that iterates may magnify that."""
+    return (gram + gram.T).mul_(0.5)''',
     "divisor": '''def divisor(y, floor=0.0):
     """Puts infinity for each zero of `y`, which is at least `floor`, so that x / 0 gives 0."""
     if floor == 0:
@@ -117,6 +120,12 @@ class TorchTranslator(Translator):
             new, in_place = ("{0:atom}." + _METHODS[op.name].format(mark) for mark in ("", "_"))
             return Expression(new, tensors, tensors[0].shape, owned=True, in_place=in_place)
         return self.function(op, tensors)
+
+    def function(self, op: Op, operands: Sequence[Value]) -> Expression:
+        call = super().function(op, operands)
+        if op.name in ("left_gram", "right_gram"):
+            return Expression("symmetric({0})", (call,), call.shape, owned=True)
+        return call
 
     def _of_numbers(self, op: Op, operands: Sequence[Value]) -> Expression:
         if op.name == "divide":
