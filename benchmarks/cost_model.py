@@ -13,6 +13,7 @@ import optevo
 from optevo.training.contestant import ProgramContestant
 from optevo.training.trial import Trial
 from optevo.workers import jobs
+from optevo.workers.jax_settings import prefer_defaults
 
 PAIRS = {
     "vit-10x": ["mars", "normuon", "kl_shampoo", "lynx"],
@@ -24,12 +25,13 @@ PAIRS = {
 
 
 def main():
+    prefer_defaults()
     errors = []
     print("task | rule | modelled | measured")
     for task, names in PAIRS.items():
         facts = jobs.describe(task, task, task)
         for rule in map(optevo.load, names):
-            trial = Trial(ProgramContestant(rule), task, 0, facts.steps, probe=facts.steps, timed=2)
+            trial = Trial(ProgramContestant(rule), task, 0, facts.steps, probe=facts.steps, timed=1)
             modelled, measured = facts.slowdown(rule), median(jobs.train(task, trial).times)
             errors.append(abs(math.log(modelled / measured)))
             print(task, rule.name, f"{modelled:.2f}x", f"{measured:.2f}x", sep=" | ", flush=True)

@@ -18,6 +18,8 @@ def prefer_defaults() -> None:
     # XLA splits a very long sum over as many threads as the process has cores, even in training.
     # That changes its rounding, so a run would depend on where it was trained.
     os.environ.setdefault("PJRT_NPROC", "1")
+    # The threads of a factorization spin while they wait, so other load would skew its timing.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Workers may share a GPU, and a command may load JAX just to look at a task.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
