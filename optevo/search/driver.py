@@ -79,10 +79,8 @@ class _Pending(NamedTuple):
 class Driver:
     def __init__(self, lab: Lab, config: Config, record: SearchRecord) -> None:
         self._lab, self._config, self._budget, search = lab, config, config.budget, config.search
-        starts, objective = (
-            [restore(text) for text in record.starts],
-            Objective.of(search, lab.facts),
-        )
+        starts = [restore(text) for text in record.starts]
+        objective = Objective.of(search, lab.facts)
         self._space, self._record = Space.of(config, objective, starts), record
         _check_starts(search, self._space, starts)
         self._heat_began, self._warned = 0, False
@@ -130,10 +128,11 @@ class Driver:
         if cache.running and not could_feed:
             deque(cache.collect(), maxlen=0)
         self._show()
-        workers, search = (
-            self._lab.pool.size,
-            self._config.search,
-        )  # A cluster may grow at any time.
+        self._warn_if_narrow()
+
+    def _warn_if_narrow(self) -> None:
+        """At every turn, since a cluster may grow at any time."""
+        workers, search = self._lab.pool.size, self._config.search
         key = "heat" if search.heat and search.heat < 4 * search.lookahead else "lookahead"
         width = min(search.lookahead, (search.heat or math.inf) / 4)
         if not self._warned and workers > 1 and width < _QUEUED_PER_WORKER * workers:

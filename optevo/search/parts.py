@@ -31,14 +31,10 @@ def borrow(program: Program, random: Random, space: Space) -> Program | None:
     start = random.choice([each for each in way if end in downstream(donor, each) - {each}])
     start = donor.gradient if random.random() < 0.4 else start
     needed = upstream(donor, [end], start)
-    slots = dict(
-        zip((s for s in donor.slots if s in needed), program.fresh_names("s"), strict=False)
-    )
-    names: dict[Operand, Operand] = {
-        donor.weights: program.weights,
-        donor.gradient: program.gradient,
-    }
-    names.update(slots.items())
+    kept = [slot for slot in donor.slots if slot in needed]
+    slots = dict(zip(kept, program.fresh_names("s"), strict=False))
+    names: dict[Operand, Operand] = {donor.weights: program.weights}
+    names.update({donor.gradient: program.gradient, **slots})
 
     def build(value: str, scope: list[str], fresh: Iterator[str]) -> list[Statement]:
         earlier = [each for each in _way(program) if value in downstream(program, each)]
@@ -56,9 +52,7 @@ def borrow(program: Program, random: Random, space: Space) -> Program | None:
         return made if for_all else made + _for_a_role(made[-1].target, value, random, space, fresh)
 
     child = rerouted(program, random, build, at_end=0.8 if end == way[-1] else 0.25)
-    allowed = (
-        {op.name for op in space.ops} | {each.op for each in program.statements} | {"identity"}
-    )
+    allowed = {"identity", *(op.name for op in space.ops), *(s.op for s in program.statements)}
     if not child or any(each.op not in allowed for each in child.statements):
         return None
     results = dict(zip(donor.slots, donor.returns[1:], strict=True))
