@@ -96,7 +96,8 @@ def _expected_seconds(lab: Lab, config: Config, scale: int, entrants: Sequence[E
     for each in entrants:
         own = tuning + _SCAN_RUNS * (not below) + rung.seeds / 2
         own += (3 * rung.tuning_seeds + rung.seeds / 2) * (each.role == "candidate")
-        runs += own * fmean(lab.facts[task].slowdown(each.contestant().rule) for task in rung.tasks)
+        rule = each.contestant().rule
+        runs += own * fmean(lab.facts[task].slowdown(rule) for task in rung.tasks)
     one_of_each = sum(
         TASKS[task].seconds if task in TASKS else lab.facts[task].flops / _FLOPS_PER_SECOND
         for task in rung.tasks

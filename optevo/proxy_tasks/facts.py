@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from statistics import geometric_mean
 
 from optevo.configs.schema import BASELINE
 from optevo.dsl.analysis.cost import work
@@ -63,6 +64,11 @@ class TaskFacts:
         if before.has_layouts and before.tensors != self.tensors:
             return "tensors' roles or layouts"
         return None
+
+
+@lru_cache(maxsize=8)
+def mean_slowdown(program: Program, tasks: tuple[TaskFacts, ...]) -> float:
+    return geometric_mean(task.slowdown(program) for task in tasks)
 
 
 @lru_cache(maxsize=32)

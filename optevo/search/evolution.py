@@ -150,9 +150,10 @@ class Evolution:
         """
         ranked = sorted(self._population, key=lambda member: -member.fitness)
         half = [m for m in ranked[: (len(ranked) + 1) // 2] if m.assessment.outcome == "ok"]
+        if not half:
+            return None
         gains = tuple(map(fmean, zip(*(each.assessment.gains for each in half), strict=True)))
-        fitness = fmean(each.assessment.fitness or 0 for each in half) if half else None
-        return Assessment("ok", 0.0, fitness, gains) if half else None
+        return Assessment("ok", 0.0, fmean(each.assessment.fitness or 0 for each in half), gains)
 
     @property
     def _ends_heat(self) -> bool:

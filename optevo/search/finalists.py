@@ -104,9 +104,11 @@ def _distinct(ranked: Sequence[Child], count: int) -> list[Child]:
     """Without near-copies, which differ from a better one only in their numbers."""
     forms: dict[object, Child] = {}
     for child in ranked:
+        if len(forms) == count:
+            break
         program = single_assignment(tidy(child.program()))
         form = tuple(
             (op, *(x for x in xs if isinstance(x, str))) for _, op, xs in program.statements
         )
         forms.setdefault((form, program.returns), child)
-    return list(forms.values())[:count]
+    return list(forms.values())

@@ -3,13 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from statistics import geometric_mean
 
 from optevo.configs.schema import Search
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.program import Program
-from optevo.proxy_tasks.facts import TaskFacts
+from optevo.proxy_tasks.facts import TaskFacts, mean_slowdown
 
 _ADAMW_LENGTH = 16
 
@@ -36,7 +34,7 @@ class Objective:
 
     def cost(self, program: Program) -> float:
         """The time of a training step over AdamW's."""
-        return _cost(program, self.timed_on)
+        return mean_slowdown(program, self.timed_on)
 
     def for_time(self, program: Program) -> float:
         return self.for_cost and self.for_cost * math.log2(self.cost(program))
@@ -44,8 +42,3 @@ class Objective:
     def penalty(self, program: Program) -> float:
         length = len(prune(program).statements) - _ADAMW_LENGTH
         return self.for_length * length + self.for_time(program)
-
-
-@lru_cache(maxsize=8)
-def _cost(program: Program, tasks: tuple[TaskFacts, ...]) -> float:
-    return geometric_mean(task.slowdown(program) for task in tasks)

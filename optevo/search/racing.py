@@ -48,9 +48,8 @@ class Racecourse:
             field.setdefault(fingerprint(each.program), each)
         members, tasks = list(field.values()), list(dict.fromkeys(t.task for t in self.terms))
         work = []
-        lead = max(
-            (each.fitness for each in members if each.races), default=-math.inf
-        )  # At first, all.
+        # In the first race nobody leads, and so all are far ahead.
+        lead = max((each.fitness for each in members if each.races), default=-math.inf)
         for each in members:
             # A child has its parent's rates, which a large change may have left behind.
             is_far = not each.races and each.fitness > lead + (ended.search.retune or math.inf)

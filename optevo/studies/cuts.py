@@ -43,7 +43,7 @@ def cuts(program: Program, original: Program) -> Iterator[Cut]:
     usual, long, own = realistic_scenario(), _long_scenario(), _behaviour(program)
     first = {scenario: _direction(original, scenario) for scenario in (usual, long)}
     length, named = len(tidy(program).statements), with_names(program)
-    ranked = []
+    ranked, ignores_scale = [], _ignores_scale(program)
     for cut, shorter in _shorter(program, length):
         if first[usual] @ _direction(shorter, usual) >= MIN_SIMILARITY:
             change = _change(own, shorter)
@@ -56,7 +56,7 @@ def cuts(program: Program, original: Program) -> Iterator[Cut]:
             len(renamed.statements) < len(named.statements)
             and _knobs(program) <= _knobs(each.program)
             and _means_the_same(named, renamed)
-            and (_ignores_scale(each.program) or not _ignores_scale(program))
+            and (not ignores_scale or _ignores_scale(each.program))
             and first[long] @ _direction(each.program, long) >= MIN_SIMILARITY
         ):
             yield each
@@ -71,8 +71,8 @@ def _ignores_scale(program: Program) -> bool:
     usual = _long_scenario()
     loud = replace(usual, gradients=usual.gradients * 2**14)
     with np.errstate(all="ignore"):
-        gap = np.linalg.norm(updates(program, usual) - updates(program, loud))
-    return bool(gap < _SLIGHT * update_size(program, usual))
+        own = updates(program, usual)
+        return bool(np.linalg.norm(own - updates(program, loud)) < _SLIGHT * np.linalg.norm(own))
 
 
 def _behaviour(program: Program) -> Array:

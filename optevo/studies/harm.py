@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from optevo.dsl.program import Program
 from optevo.dsl.rewrite import scaled
-from optevo.proxy_tasks.facts import TaskFacts
+from optevo.proxy_tasks.facts import TaskFacts, mean_slowdown
 from optevo.store.study_records import Step
 from optevo.studies.cuts import Cut, update_size
 from optevo.training.contestant import ProgramContestant
@@ -61,8 +61,10 @@ class Judge:
         return any(math.inf in each.losses[0] or not each.learns for each in found)
 
     def first_harmless(self, variants: Iterable[Cut]) -> Procedure[Program | None]:
+        timed_on = tuple(self.facts[task] for task in self.tasks)
+        dearest = mean_slowdown(self.original, timed_on) * (1 + _DEARER)
         for variant in variants:
-            if self._cost(variant.program) > self._cost(self.original) * (1 + _DEARER):
+            if mean_slowdown(variant.program, timed_on) > dearest:
                 continue
             if not self._first:
                 every = [*self.tasks, *self.guards]
@@ -87,9 +89,6 @@ class Judge:
         drift = geometric_mean([now.scale / first.scale for now, (first, _) in pairs] or [1])
         program = program if 0.49 < drift < 2.01 else scaled(program, rounded(drift, 2))
         return program.with_constants(lr=rounded(program.lr))
-
-    def _cost(self, program: Program) -> float:
-        return geometric_mean(self.facts[task].slowdown(program) for task in self.tasks)
 
     def _measure(self, variant: Cut) -> Procedure[list[_Trained]]:
         if variant.slight:  # Tuning again would cost more, and add its own noise.
