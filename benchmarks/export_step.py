@@ -18,8 +18,8 @@ import numpy as np
 import optevo
 from optevo.dsl.export import export
 
-TURNS = 21
-MODELS = {"small": (32, 2, 20), "large": (512, 3, 1)}
+TURNS, LATER = 5, 500
+MODELS = {"small": (64, 4, 24), "medium": (128, 4, 12), "large": (512, 3, 6)}
 """The width and depth of a transformer, and the steps in one turn."""
 
 
@@ -37,9 +37,11 @@ def exported(name, to):
         return runpy.run_path(str(path))
 
 
-def optax_pairs(weights, gradients):
+def optax_pairs(width, depth):
     import jax
     import optax
+
+    weights, gradients = tensors(width, depth, 0), tensors(width, depth, 1)
 
     def stepper(tx):
         def step(params, state, grads):
@@ -65,24 +67,60 @@ def optax_pairs(weights, gradients):
         yield name, stepper(exported(name, "optax")["optimizer"](1e-3)), stepper(reference)
 
 
-def torch_pairs(weights, gradients):
+def transformer(width, depth):
+    """Only its layers, which tell a rule what each tensor is."""
+    from torch import nn
+
+    sides = [(1, 3), (1, 1), (1, 4), (4, 1)]
+    blocks = [
+        nn.ModuleList([*(nn.Linear(a * width, b * width) for a, b in sides), *norms])
+        for norms in ([nn.LayerNorm(width), nn.LayerNorm(width)] for _ in range(depth))
+    ]
+    return nn.Sequential(nn.Embedding(256, width), *blocks, nn.Linear(width, 256))
+
+
+def torch_pairs(width, depth):
     import torch
 
     torch.set_num_threads(1)
 
-    def stepper(optimizer, **settings):
-        params = [torch.tensor(x) for x in weights]
-        for param, gradient in zip(params, gradients, strict=True):
-            param.grad = torch.tensor(gradient)
-        return optimizer(params, 1e-3, **settings).step
+    def stepper(make):
+        torch.manual_seed(0)
+        model = transformer(width, depth)
+        for param in model.parameters():
+            param.grad = 0.1 * torch.randn_like(param)
+        return make(model)
+
+    def plain(optimizer, **settings):
+        return lambda model: optimizer(model.parameters(), 1e-3, **settings).step
+
+    def muon(model):
+        """As its documentation has it: on the hidden matrices, with AdamW for the rest."""
+        hidden = [p for p in model[1:-1].parameters() if p.ndim == 2]
+        rest = [p for p in model.parameters() if all(p is not each for each in hidden)]
+        both = torch.optim.Muon(hidden, 1e-3), torch.optim.AdamW(rest)
+        return lambda: [each.step() for each in both]
+
+    def ours(name):
+        def make(model):
+            optimizer = exported(name, "torch")["Optimizer"](model, 1e-3)
+            for _ in range(2):
+                optimizer.step()
+            for state in optimizer.state.values():  # Some rules do less work as a run goes on.
+                state["step"] = float(LATER)
+            return optimizer.step
+
+        return make
 
     references = {
-        "adamw": (torch.optim.AdamW, {"weight_decay": 1e-4}),
-        "momentum": (torch.optim.SGD, {"momentum": 0.9}),
-        "rmsprop": (torch.optim.RMSprop, {"alpha": 0.9}),
+        "adamw": plain(torch.optim.AdamW),
+        "momentum": plain(torch.optim.SGD, momentum=0.9),
+        "rmsprop": plain(torch.optim.RMSprop, alpha=0.9),
+        **dict.fromkeys(("muon", "cub", "lynx", "pride"), muon),
     }
-    for name, (reference, settings) in references.items():
-        yield name, stepper(exported(name, "torch")["Optimizer"]), stepper(reference, **settings)
+    for name, reference in references.items():
+        if name in os.environ.get("ONLY", name):
+            yield name, stepper(ours(name)), stepper(reference)
 
 
 def seconds(step, steps):
@@ -98,12 +136,10 @@ def main():
     libraries = {"optax": optax_pairs, "torch": torch_pairs}
     for library in sys.argv[1:] or libraries:
         for model, (width, depth, steps) in MODELS.items():
-            weights, gradients = tensors(width, depth, 0), tensors(width, depth, 1)
-            size = sum(each.size for each in weights)
-            print(f"{library}, {model} model: {size:,} weights in {len(weights)} tensors")
-            for name, *pair in libraries[library](weights, gradients):
-                turns = [[seconds(step, steps) for step in pair] for _ in range(3 + TURNS)]
-                ours, theirs = np.array(turns[3:]).T
+            print(f"{library}, {model} model: {depth} blocks of width {width}")
+            for name, *pair in libraries[library](width, depth):
+                turns = [[seconds(step, steps) for step in pair] for _ in range(1 + TURNS)]
+                ours, theirs = np.array(turns[1:]).T
                 low, ratio, high = np.percentile(ours / theirs, [25, 50, 75])
                 reference = f"{1e3 * np.median(theirs):.3f} ms"
                 print(f"  {name:9} {ratio:.2f} ({low:.2f} to {high:.2f}) of {reference}")

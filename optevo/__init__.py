@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from optevo.api.programs import landscape as landscape
     from optevo.api.programs import load as load
     from optevo.api.programs import optimizer as optimizer
+    from optevo.api.programs import torch_optimizer as torch_optimizer
     from optevo.api.run import Run as Run
     from optevo.api.search import resume as resume
     from optevo.api.search import run_search as run_search
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from optevo.errors import InputError as InputError
     from optevo.errors import MachineError as MachineError
     from optevo.proxy_tasks.task import Task as Task
+    from optevo.proxy_tasks.task import TorchTask as TorchTask
     from optevo.training.result import Result as Result
 
 # Imported on first use, so that a command or a worker loads only what it needs.
@@ -36,6 +38,7 @@ _HOMES = {
     "Result": "training.result",
     "Run": "api.run",
     "Task": "proxy_tasks.task",
+    "TorchTask": "proxy_tasks.task",
     "compare": "api.studies",
     "eval_params": "api.models",
     "evaluate": "api.programs",
@@ -53,6 +56,7 @@ _HOMES = {
     "simplify": "api.studies",
     "sweep": "api.studies",
     "tensors": "api.models",
+    "torch_optimizer": "api.programs",
 }
 __all__ = list(_HOMES)
 

@@ -29,10 +29,14 @@ class MachineError(RuntimeError):
     """
 
 
+NO_TORCH = "this needs PyTorch, which is optional: pip install 'optevo[torch]'"
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is no known `kind`, with the likeliest spelling or else the choices."""
     choices = sorted(known)
-    if close := get_close_matches(name.lower(), choices, n=1):
-        return f"unknown {kind} {name!r}; did you mean {close[0]!r}?"
+    lowered = {each.lower(): each for each in reversed(choices)}
+    if close := get_close_matches(name.lower(), lowered, n=1):
+        return f"unknown {kind} {name!r}; did you mean {lowered[close[0]]!r}?"
     listed = f"; choose from {', '.join(choices)}" if 0 < len(choices) <= 24 else ""
     return f"unknown {kind} {name!r}{listed}"

@@ -6,13 +6,17 @@ Every option takes effect or is refused. A stored config needs no file and no la
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from optevo.api.programs import load
+from optevo.api.programs import contestant_of, load, names_outside, several
 from optevo.configs.loading import ConfigLike, checked, load_config
 from optevo.configs.schema import BASELINE, Config
 from optevo.dsl.parsing.parser import parse
 from optevo.errors import InputError
 from optevo.funnel.own_ladder import on_tasks
 from optevo.proxy_tasks.named import TaskLike, TaskSet
+from optevo.store.funnel_records import Entrant
+from optevo.training.contestant import ProgramContestant
+from optevo.training.outside import is_outside
+from optevo.training.outside_loading import add_outside
 
 
 def combined(overrides: Mapping[str, Any] | None, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -24,6 +28,22 @@ def combined(overrides: Mapping[str, Any] | None, options: Mapping[str, Any]) ->
     if any(key.startswith("budget.") for key in chosen):  # An option replaces the whole budget.
         chosen = {"budget": {}} | chosen
     return chosen | dict(overrides or {})
+
+
+def named_by_user(tasks: Iterable[TaskLike] = (), optimizers: Any = ()) -> TaskSet:
+    named = TaskSet(tasks)
+    for each in several(optimizers):
+        if not names_outside(each):
+            raise InputError(f"optimizer {each!r}: expected module:name or file.py:name")
+        add_outside(named, each)
+    return named
+
+
+def entrant_of(given: Any, named: TaskSet) -> Entrant:
+    found = contestant_of(given, named)
+    return Entrant(
+        found.name, str(found.rule) if isinstance(found, ProgramContestant) else found.identity
+    )
 
 
 def refuse_idle(keys: Iterable[str], idle: Collection[str], because: str) -> None:
@@ -67,10 +87,20 @@ def resolve(config: Config, tasks: TaskSet, recorded: Mapping[str, str] | None =
         section[key] = list(dict.fromkeys(map(name_of, section[key])))
     for sweep in table["sweeps"]:
         sweep["task"] = name_of(sweep["task"])
-    given = {name: parse(text, name) for name, text in config.programs.items()}
+    outside = {name: text for name, text in config.programs.items() if is_outside(text)}
+    given = {n: parse(text, n) for n, text in config.programs.items() if n not in outside}
+    for name in config.program_names:
+        if name not in given and names_outside(name) and name not in config.evolved_names:
+            if recorded is None:
+                add_outside(tasks, name)
+            known = [each.identity for each in tasks.optimizers.values() if each.spec == name]
+            if known and (recorded is None or name not in outside):
+                outside[name] = known[0]
+    for name in outside.keys() & config.evolved_names:
+        raise InputError(f"{name} is an outside optimizer, and a search can only evolve programs")
     # A stored run keeps the baseline that it began with, whatever later releases make of it.
     if recorded is None and given.get(BASELINE, load(BASELINE)) != load(BASELINE):
         raise InputError(f"programs.{BASELINE}: the baseline cannot be replaced; use another name")
-    named = {name: load(name) for name in config.program_names if name not in given}
-    table["programs"] = {name: str(program) for name, program in (given | named).items()}
+    named = {name: load(name) for name in config.program_names if name not in given | outside}
+    table["programs"] = {name: str(program) for name, program in (given | named).items()} | outside
     return checked(table, "config")

@@ -3,16 +3,24 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
+from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
-from optevo.api.configuring import combined, configure, refuse_idle, resolve
+from optevo.api.configuring import (
+    combined,
+    configure,
+    entrant_of,
+    named_by_user,
+    refuse_idle,
+    resolve,
+)
 from optevo.api.folders import reported, run_folder
-from optevo.api.programs import Folder, ProgramLike, load, several
+from optevo.api.programs import Folder, Trainable, names_outside, several
 from optevo.api.run import Run
 from optevo.configs.loading import ConfigLike
 from optevo.configs.schema import Config, Finalists
-from optevo.dsl.program import Program
+from optevo.dsl.parsing.parser import restore
 from optevo.errors import InputError
 from optevo.files import path_of
 from optevo.funnel.history import has_plan
@@ -26,31 +34,34 @@ from optevo.store.funnel_records import Entrant, FunnelRecord
 from optevo.store.search_records import Selection
 from optevo.store.tables import Store
 from optevo.studies.sweeps import run_sweep
+from optevo.training.outside_loading import add_outside
 from optevo.training.procedure import each_of
 from optevo.workers.lab import Lab
 from optevo.workers.session import Where, new_or_existing, session
 
 
 def run_funnel(
-    sources: Iterable[ProgramLike] | ProgramLike = (),
+    sources: Iterable[Trainable] | Trainable = (),
     out: Folder | None = None,
     *,
     config: ConfigLike | None = None,
     up_to: float | None = None,
     seed: int | None = None,
     tasks: Sequence[TaskLike] | TaskLike = (),
+    optimizers: Sequence[Trainable] = (),
     overrides: Mapping[str, Any] | None = None,
     **where: Unpack[Where],
 ) -> Run:
     """Validate programs, and the finalists of runs, on ever larger tasks.
 
     Args:
-        sources: Runs and programs.
+        sources: Runs, programs and outside optimizers.
         out: By default the first run among `sources`, or else a new folder under `runs`.
         config: By default that run's own, or else the default preset.
         up_to: The scale of the last rung.
         seed: In place of the config's.
         tasks: Validate on these and their larger versions, in place of the config's rungs.
+        optimizers: Any outside optimizers that the run uses, since a run folder imports nothing.
         overrides: Values for dotted keys of the config.
         where: `workers`, `address` and `progress`.
 
@@ -59,12 +70,12 @@ def run_funnel(
         >>> run.funnel.rungs[-1].standing("sgd").effect.verdict
         'worse'
     """
-    listed = several(sources)
+    listed, named = several(sources), named_by_user((), optimizers)
     runs = [Run(each) for each in listed if _is_run(each)]
-    entered = [Entrant(p.name, str(p)) for p in (load(x) for x in listed if not _is_run(x))]
+    entered = [entrant_of(each, named) for each in listed if not _is_run(each)]
     if not listed and not config:
         raise InputError("name a run or some programs to validate")
-    named, changes = TaskSet(), combined(overrides, {"seed": seed, "funnel.up_to": up_to})
+    changes = combined(overrides, {"seed": seed, "funnel.up_to": up_to})
     refuse_idle(changes, ["budget", "search", "funnel.after_search"], "a funnel does not search")
     refuse_idle(changes, ["workers"] * (where.get("workers") == 0), "there are no workers")
     if not any(run.totals.proposed for run in runs):
@@ -115,7 +126,7 @@ def finalists(lab: Lab, searched: Store, settings: Finalists) -> list[Entrant]:
     if settings.simplify:
         from optevo.studies.simplification import simplify  # SymPy takes a second to load.
 
-        rules = [each.contestant().rule for each in selection.finalists]
+        rules = [restore(each.source, each.name) for each in selection.finalists]
         # A part may matter only on long runs, or on tasks that the search never saw.
         lengths = zip(search.tasks, cycle(search.lengths[: search.seeds]), strict=False)
         facts = lab.facts | {
@@ -146,6 +157,8 @@ def _continued(run: Run, tasks: list[TaskLike], named: TaskSet, changes: dict[st
     given = configure(stored, changes, tasks if replaces else (), named)
     for task in given.task_names - stored.task_names:
         named.add(task)
+    for name in filter(names_outside, {*given.program_names} - {*stored.program_names}):
+        add_outside(named, name)
     return resolve(given, named, own.origins)
 
 
@@ -166,5 +179,5 @@ def _taken(folder: Path) -> InputError:
     return InputError(f"{folder} already holds another run; choose another --out")
 
 
-def _is_run(source: ProgramLike) -> bool:
-    return not isinstance(source, Program) and database.is_run(path_of(source))
+def _is_run(source: Any) -> bool:
+    return isinstance(source, str | PathLike) and database.is_run(path_of(source))

@@ -5,7 +5,7 @@ from typing import Any
 
 from optevo.dsl.layouts.overrides import Overrides, overridden
 from optevo.dsl.layouts.table import Tensors
-from optevo.proxy_tasks.task import Task
+from optevo.proxy_tasks.task import AnyTask
 
 
 def tensors(model: Any, overrides: Overrides | None = None) -> Tensors:
@@ -26,11 +26,11 @@ def tensors(model: Any, overrides: Overrides | None = None) -> Tensors:
         >>> optevo.tensors(params, {"w": "hidden"})[2].role
         'hidden'
     """
-    if isinstance(model, Task | str):
+    if isinstance(model, AnyTask | str):
         from optevo.proxy_tasks.named import load_task
-        from optevo.proxy_tasks.tensors import tensors_of
+        from optevo.training.backend import backend_of
 
-        return Tensors(overridden(tensors_of(load_task(model)), overrides))
+        return Tensors(overridden(backend_of(load_task(model)).tensors, overrides))
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
         from optevo.dsl.layouts.modules import tensors_of_module
 

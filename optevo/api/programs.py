@@ -1,7 +1,7 @@
 """Loading a program and using it. Each function imports what it needs, so this loads at once."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +12,17 @@ from optevo.files import path_of
 
 if TYPE_CHECKING:
     import optax
+    import torch
     from matplotlib.figure import Figure
 
-    from optevo.proxy_tasks.named import TaskLike
+    from optevo.proxy_tasks.named import TaskLike, TaskSet
+    from optevo.training.contestant import Contestant
     from optevo.training.result import Result
 
 Folder = str | os.PathLike[str]
 ProgramLike = Program | Folder
+Trainable = ProgramLike | Callable[..., Any]
+"""A program, or an outside optimizer: its name, its class or the function that makes it."""
 
 
 def load(program: ProgramLike) -> Program:
@@ -41,8 +45,38 @@ def load(program: ProgramLike) -> Program:
 
     if is_run(path):
         raise InputError(f"{spec} is a run; name one of its programs, as in {spec}:best")
+    if names_outside(spec):
+        raise InputError(
+            f"{spec} is no file, and no program of a run. If it is an outside optimizer, it can "
+            "only be trained: by eval, compare, funnel and sweep, or as a reference"
+        )
     folder, colon, which = spec.rpartition(":")
     return Run(folder).program(which) if colon else load_program(spec)
+
+
+def names_outside(given: Any) -> bool:
+    """Whether it is a class or a function, or `module:name` or `file.py:name` and nothing else."""
+    if not isinstance(given, str):
+        return not isinstance(given, Program | os.PathLike) and (
+            callable(given) or hasattr(given, "param_groups") or hasattr(given, "update")
+        )
+    from optevo.store.database import is_run
+
+    source, _, name = given.rpartition(":")
+    is_code = source.endswith(".py") or all(map(str.isidentifier, source.split(".")))
+    if not is_code or not all(map(str.isidentifier, name.split("."))) or name == "best":
+        return False
+    return not (os.path.isfile(path_of(given)) or is_run(path_of(source)))  # noqa: PTH113
+
+
+def contestant_of(given: Any, named: "TaskSet") -> "Contestant":
+    from optevo.training.contestant import ProgramContestant
+    from optevo.training.outside import OutsideContestant
+    from optevo.training.outside_loading import add_outside
+
+    if isinstance(given, OutsideContestant):
+        return given
+    return add_outside(named, given) if names_outside(given) else ProgramContestant(load(given))
 
 
 def optimizer(
@@ -70,11 +104,35 @@ def optimizer(
     return optimizer(load(program), learning_rate, **constants)
 
 
-def evaluate(programs: Iterable[ProgramLike], task: "TaskLike", seed: int = 0) -> "list[Result]":
+def torch_optimizer(
+    program: ProgramLike, model: Any, lr: Any = None, **settings: Any
+) -> "torch.optim.Optimizer":
+    """A program as a PyTorch optimizer: the `Optimizer` of its export, without a file.
+
+    Args:
+        program: Anything that `load` takes.
+        model: A `torch.nn.Module`. Parameters or groups of them will do too, with the module
+            given as `module=` if the rule depends on what each tensor is.
+        lr: By default, the program's own.
+        settings: The program's named constants, and `weight_decay`, `total_steps`, `tensors`,
+            `maximize`, and `betas` or `momentum`.
+
+    Example:
+        >>> import torch
+        >>> model = torch.nn.Linear(2, 1)
+        >>> optevo.torch_optimizer("lion", model, lr=0.5).param_groups[0]["betas"]
+        (0.9, 0.99)
+    """
+    from optevo.dsl.export.in_memory import optimizer_of
+
+    return optimizer_of(load(program), model, lr, settings)
+
+
+def evaluate(programs: Iterable[Trainable], task: "TaskLike", seed: int = 0) -> "list[Result]":
     """Train each program as it is written, in this process. The task is compiled once.
 
     Args:
-        programs: Anything that `load` takes.
+        programs: Anything that `load` takes, or outside optimizers such as `optax:lamb`.
         task: A `Task`, a built-in task's name or `file.py:name`.
         seed: For the weights and the batches.
 
@@ -85,16 +143,18 @@ def evaluate(programs: Iterable[ProgramLike], task: "TaskLike", seed: int = 0) -
     """
     if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
         raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
-    loaded = [load(program) for program in several(programs)]
-    from optevo.proxy_tasks.named import load_task
-
-    built = load_task(task)
+    from optevo.proxy_tasks.named import TaskSet, load_task
     from optevo.training.backend import train
-    from optevo.training.contestant import ProgramContestant
+    from optevo.training.outside import OutsideContestant
+    from optevo.training.outside_loading import check_fit
     from optevo.training.trial import Trial
 
-    trials = (Trial(ProgramContestant(each), built.name, seed, built.steps) for each in loaded)
-    return [train(built, trial) for trial in trials]
+    loaded = [contestant_of(program, TaskSet()) for program in several(programs)]
+    built = load_task(task)
+    for each in loaded:
+        if isinstance(each, OutsideContestant):
+            check_fit(each, built.backend, built.name)
+    return [train(built, Trial(each, built.name, seed, built.steps)) for each in loaded]
 
 
 def export(program: ProgramLike, to: str) -> str:
@@ -135,5 +195,9 @@ def landscape(
 
 def several(given: Any) -> list[Any]:
     """One thing or many, as a list."""
-    is_many = isinstance(given, Iterable) and not isinstance(given, str | dict)
+    is_many = (
+        isinstance(given, Iterable)
+        and not isinstance(given, str | dict)
+        and not hasattr(given, "_fields")
+    )
     return list(given) if is_many else [given]

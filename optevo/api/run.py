@@ -112,7 +112,9 @@ class Run:
         """
         name = f"{self}:{which}"
         if not str(which).isdecimal() and (found := self._entrant(str(which))):
-            return replace(found[0].tuned(found[1]), name=name)
+            if not (program := found[0].tuned(found[1]).program):
+                raise InputError(f"{name} is the outside optimizer {found[1].name}, and no program")
+            return replace(program, name=name)
         with reading(self.folder) as store:
             return children.child(store, self._number(which)).program(name)
 

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from optevo.api.configuring import combined, configure, refuse_idle, resolve
+from optevo.api.configuring import combined, configure, named_by_user, refuse_idle, resolve
 from optevo.api.folders import reported, run_folder
 from optevo.api.funnel import finalists, finish, offer_resume
-from optevo.api.programs import Folder, several
+from optevo.api.programs import Folder, Trainable, several
 from optevo.api.run import Run
 from optevo.configs.loading import ConfigLike
 from optevo.configs.schema import Config
 from optevo.errors import InputError
 from optevo.funnel.history import latest
-from optevo.funnel.ladder import begin, field_of
+from optevo.funnel.ladder import begin, field_of, prepare
 from optevo.proxy_tasks.named import TaskLike, TaskSet
 from optevo.search.driver import check_search, evolve
 from optevo.search.fitness import fitness_of
@@ -86,6 +86,7 @@ def resume(
     minutes: float | None = None,
     programs: int | None = None,
     tasks: Sequence[TaskLike] | TaskLike = (),
+    optimizers: Sequence[Trainable] = (),
     funnel: bool | None = None,
     **where: Unpack[Where],
 ) -> Run:
@@ -96,6 +97,7 @@ def resume(
         minutes: A new budget, which counts from the start of the run.
         programs: Likewise.
         tasks: Any that the run uses and optevo does not ship, since a run folder holds no code.
+        optimizers: Likewise any outside optimizers.
         funnel: Whether to validate. By default as before.
         where: `workers`, `address` and `progress`.
 
@@ -110,7 +112,7 @@ def resume(
     budget = combined(None, {"budget.minutes": minutes, "budget.programs": programs})
     if not search and (not begun or budget or funnel is False):
         raise InputError(f"{run} holds no search; to go on, repeat the command that made it")
-    config, named = configure(stored.config, budget), TaskSet()
+    config, named = configure(stored.config, budget), named_by_user((), optimizers)
     used = config.task_names | (begun.config.task_names if begun else set())
     if strays := {named.add(task) for task in several(tasks)} - used:
         raise InputError(
@@ -134,6 +136,9 @@ def _search(
     lab: Lab, config: Config, begun: FunnelRecord | None = None, *, validates: bool
 ) -> None:
     offer_resume(lab, begun.config if begun else config)
+    pinned = field_of(config, [])
+    if validates and not all(each.program for each in pinned):  # Now, and not after the search.
+        prepare(lab, config, pinned, config.funnel.after_search)
     evolve(lab, config)
     proposed = children.totals(lab.store).proposed
     found = [each.finalists for each in lab.store.all(Selection) if each.proposed == proposed]
@@ -152,7 +157,7 @@ def _place_references(lab: Lab, config: Config, funnel: FunnelRecord) -> None:
     objective = Objective.of(config.search, lab.facts)
     for name in config.funnel.references:
         scores = [score for _, each in reversed(funnel.standings(name)) for score in each.scores]
-        tuned = {each.task: Entrant(name, each.source).contestant().rule for each in scores}
+        tuned = {x.task: rule for x in scores if (rule := Entrant(name, x.source).program)}
         if tuned and search.terms:
             work = fitness_of(tuned, search.terms, objective, is_wide(config.search))
             search.references[name] = lab.run(work, "references")

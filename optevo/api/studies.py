@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Unpack
 
-from optevo.api.configuring import combined, configure, resolve
-from optevo.api.programs import Folder, ProgramLike, load, several
+from optevo.api.configuring import combined, configure, entrant_of, named_by_user, resolve
+from optevo.api.programs import Folder, ProgramLike, Trainable, load, several
 from optevo.configs.schema import Config
 from optevo.dsl.library import BUILT_IN
 from optevo.dsl.program import Program
@@ -24,7 +24,7 @@ from optevo.workers.session import Where, new_or_existing, session
 
 
 def compare(
-    programs: Iterable[ProgramLike] | None = None,
+    programs: Iterable[Trainable] | None = None,
     task: TaskLike = "mlp",
     *,
     max_memory: str | None = None,
@@ -36,7 +36,7 @@ def compare(
     """Tune each program equally on `task`, rank them, and recommend one.
 
     Args:
-        programs: By default every built-in.
+        programs: Programs and outside optimizers, and by default every built-in.
         task: A `Task`, a built-in task's name or `file.py:name`.
         max_memory: A limit on the optimizer's state, such as `1x` (the weights' size) or `64MB`.
         seeds: How many fresh seeds each is trained on once it is tuned.
@@ -49,9 +49,9 @@ def compare(
         'adam'
     """
     given = several(BUILT_IN if programs is None else programs)
-    entered = _entered(given)
-    limit = None if max_memory is None else comparison.memory_limit(max_memory)
     tasks = TaskSet()
+    entered = _entered(given, tasks)
+    limit = None if max_memory is None else comparison.memory_limit(max_memory)
     rung = configure("default").funnel.rungs["1"].model_dump()
     rung |= {"tasks": [tasks.add(task)], "seeds": seeds}
     config = _config(tasks, seed, {"funnel.rungs": {"1": rung}, "funnel.references": []})
@@ -70,7 +70,7 @@ def compare(
 
 def sweep(
     kind: Literal["batch", "sensitivity"],
-    programs: Iterable[ProgramLike],
+    programs: Iterable[Trainable],
     task: TaskLike = "mlp",
     *,
     batch_sizes: Sequence[int] = (),
@@ -83,7 +83,7 @@ def sweep(
 
     Args:
         kind: `batch` or `sensitivity`.
-        programs: Anything that `load` takes.
+        programs: Programs and outside optimizers.
         task: A `Task`, a built-in task's name or `file.py:name`.
         batch_sizes: By default the powers of 4 from 1, and the full batch.
         examples: Train on this many at each batch size. By default the steps are held instead.
@@ -97,7 +97,7 @@ def sweep(
         [('sgd', 32)]
     """
     tasks = TaskSet()
-    entered = _entered(several(programs))
+    entered = _entered(several(programs), tasks)
     sources = _sources(field_of(_config(tasks, seed, {"funnel.references": []}), entered), entered)
     plan = {"kind": kind, "task": tasks.add(task), "programs": list(sources)}
     sizes = {"batch_sizes": list(batch_sizes), "examples": examples}
@@ -144,6 +144,7 @@ def replay(
     verdicts_only: bool = False,
     tolerance: float = replaying.TOLERANCE,
     tasks: Sequence[TaskLike] | TaskLike = (),
+    optimizers: Sequence[Trainable] = (),
     **where: Unpack[Where],
 ) -> replaying.Replay:
     """Train a run's recorded trials again, and compare. The folder is only read.
@@ -155,6 +156,7 @@ def replay(
         verdicts_only: Leave out the runs that only served tuning and speed-ups.
         tolerance: The relative difference in a run's loss that still counts as agreement.
         tasks: Any of your own that the run uses.
+        optimizers: Any outside optimizers that the run uses, since a run folder imports nothing.
         where: `workers`, `address` and `progress`.
 
     Example:
@@ -167,14 +169,15 @@ def replay(
     with database.reading(path_of(run)) as record:
         config = record.run.config
         script = replaying.script(record, rung, program, verdicts_only=verdicts_only)
-    with session(config, TaskSet(several(tasks)), database.creating(None), **where) as lab:
+    named = named_by_user(several(tasks), optimizers)
+    with session(config, named, database.creating(None), **where) as lab:
         return replaying.replay(lab, script, tolerance)
 
 
-def _entered(programs: Sequence[ProgramLike]) -> list[Entrant]:
+def _entered(programs: Sequence[Trainable], named: TaskSet) -> list[Entrant]:
     if not programs:
         raise InputError("name at least one program")
-    return [Entrant(each.name, str(each)) for each in map(load, programs)]
+    return [entrant_of(each, named) for each in programs]
 
 
 def _sources(field: Sequence[Entrant], entered: Sequence[Entrant]) -> dict[str, str]:

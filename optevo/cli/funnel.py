@@ -23,6 +23,7 @@ def funnel(
     up_to: Annotated[float | None, typer.Option(help="The last rung's scale, up to 10000.")] = None,
     seed: options.Seed = None,
     tasks: options.Tasks = None,
+    optimizers: options.Optimizers = None,
     overrides: options.Overrides = None,
     workers: options.Workers = None,
     address: options.Address = None,
@@ -40,6 +41,7 @@ def funnel(
             up_to=up_to,
             seed=seed,
             tasks=tasks or (),
+            optimizers=optimizers or (),
             overrides=parse_overrides(overrides or ()),
             **where,
         )
@@ -58,6 +60,7 @@ def replay(
         float | None, typer.Option(help="Relative, on each run's loss. By default 0.001.")
     ] = None,
     tasks: options.Tasks = None,
+    optimizers: options.Optimizers = None,
     workers: options.Workers = None,
     address: options.Address = None,
     as_json: JsonOption = False,
@@ -76,6 +79,7 @@ def replay(
             verdicts_only=verdicts_only,
             tolerance=TOLERANCE if tolerance is None else tolerance,
             tasks=tasks or (),
+            optimizers=optimizers or (),
             **where,
         )
     if as_json:

@@ -27,6 +27,14 @@ Task = Annotated[str, typer.Option("--task", metavar="TASK", help=TASK_HELP)]
 Tasks = Annotated[
     list[str] | None, typer.Option("--task", metavar="TASK", help=f"{TASK_HELP} May be repeated.")
 ]
+Optimizers = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--optimizer",
+        metavar="MODULE:NAME",
+        help="An outside optimizer that the run uses. May be repeated.",
+    ),
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a config key. May be repeated."),

@@ -53,6 +53,7 @@ def resume(
     minutes: Minutes = None,
     programs: Programs = None,
     tasks: options.Tasks = None,
+    optimizers: options.Optimizers = None,
     funnel: Annotated[bool | None, typer.Option(help="Validate. By default, as before.")] = None,
     workers: options.Workers = None,
     address: options.Address = None,
@@ -63,7 +64,13 @@ def resume(
 
     with options.working(workers, address) as where:
         resumed = api.resume(
-            run, minutes=minutes, programs=programs, tasks=tasks or (), funnel=funnel, **where
+            run,
+            minutes=minutes,
+            programs=programs,
+            tasks=tasks or (),
+            optimizers=optimizers or (),
+            funnel=funnel,
+            **where,
         )
     print_run(resumed, as_json)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,7 +10,13 @@ from optevo.cli import options
 from optevo.cli.common import NO_VERDICT, PROGRAM_HELP, JsonOption, app, print_json
 from optevo.errors import InputError
 
-Programs = Annotated[list[str], typer.Argument(metavar="PROGRAM...", help=PROGRAM_HELP)]
+Programs = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="PROGRAM...",
+        help=f"{PROGRAM_HELP} Or module:name or file.py:name of an outside optimizer.",
+    ),
+]
 
 
 class SweepKind(StrEnum):
@@ -30,19 +36,23 @@ def evaluate_programs(
     as_json: JsonOption = False,
 ) -> None:
     """Train programs as they are written, and report their validation loss."""
-    from optevo.api.programs import evaluate, load
+    from optevo.api.programs import contestant_of, evaluate
     from optevo.configs.loading import parse_overrides
     from optevo.dsl.analysis.prune import prune
     from optevo.dsl.program import LR
+    from optevo.proxy_tasks.named import TaskSet
     from optevo.report.tables import Table, number
     from optevo.report.terminal import print_table
+    from optevo.training.contestant import ProgramContestant
     from optevo.workers.jax_settings import prefer_defaults
 
     prefer_defaults()
     values = parse_overrides(constants or ())
-    loaded = [load(program).with_constants(**values) for program in programs]
-    for each in loaded if LR in values else ():
-        if not prune(each).reads(LR):
+    loaded: list[Any] = []
+    for each in (contestant_of(program, TaskSet()) for program in programs):
+        given = each.rule if isinstance(each, ProgramContestant) else each
+        loaded.append(given.with_constants(**values))
+        if LR in values and isinstance(each, ProgramContestant) and not prune(each.rule).reads(LR):
             raise InputError(f"{each.name} never reads lr; multiply its update by a parameter lr")
     results = list(zip(programs, evaluate(loaded, task, seed), strict=True))
     if as_json:

@@ -124,15 +124,13 @@ class Config(Section):
     programs: dict[str, str] = {}
 
     @property
+    def evolved_names(self) -> list[str]:
+        return [BASELINE, *self.search.warm_start, *self.search.parts]
+
+    @property
     def program_names(self) -> list[str]:
         swept = [name for sweep in self.sweeps for name in sweep.programs]
-        return [
-            BASELINE,
-            *self.search.warm_start,
-            *self.search.parts,
-            *self.funnel.references,
-            *swept,
-        ]
+        return [*self.evolved_names, *self.funnel.references, *swept]
 
     @property
     def task_names(self) -> set[str]:

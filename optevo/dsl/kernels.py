@@ -30,27 +30,43 @@ def column_mean(xp: Any, x: Array) -> Array:
 
 
 def orthogonalize(xp: Any, x: Array) -> Array:
-    """Five Newton-Schulz steps with Muon's coefficients, worked on the shorter side."""
+    """Five Newton-Schulz steps with Muon's coefficients, worked on the shorter side.
+
+    A long matrix takes several steps on its Gram matrix alone. More than three lose digits,
+    and in half precision more than one.
+    """
     if x.ndim < 2:
         return divide(xp, x, xp.sqrt(xp.sum(x * x)))
     matrix = x.reshape(matrix_view(x.shape))
     tall = matrix.shape[0] > matrix.shape[1]
     y = matrix.T if tall else matrix
     y = y / (xp.sqrt(xp.sum(y * y)) + 1e-8)
-    for _ in range(5):
+    linear = xp.diag(3.4445 * xp.ones_like(y[:, 0]))
+    is_long = 2 * y.shape[1] > 3 * y.shape[0] and y.dtype.itemsize > 2
+    for steps in (2, 3) if is_long else (1,) * 5:
         gram = y @ y.T
-        y = 3.4445 * y + (-4.775 * gram + 2.0315 * (gram @ gram)) @ y
+        whole = factor = linear - 4.775 * gram + 2.0315 * (gram @ gram)
+        for _ in range(steps - 1):
+            gram = factor @ gram @ factor
+            factor = linear - 4.775 * gram + 2.0315 * (gram @ gram)
+            whole = factor @ whole
+        y = whole @ y
     return (y.T if tall else y).reshape(x.shape)
+
+
+def symmetric(gram: Array) -> Array:
+    """A product can round its two halves differently, and a rule that iterates may magnify that."""
+    return (gram + gram.T) * 0.5
 
 
 def left_gram(xp: Any, x: Array) -> Array:
     kept = x.reshape(matrix_view(x.shape))[: Shape.LEFT.of(x.shape)[0]]
-    return kept @ kept.T
+    return symmetric(kept @ kept.T)
 
 
 def right_gram(xp: Any, x: Array) -> Array:
     kept = x.reshape(matrix_view(x.shape))[:, : Shape.RIGHT.of(x.shape)[0]]
-    return kept.T @ kept
+    return symmetric(kept.T @ kept)
 
 
 def newton_schulz(xp: Any, x: Array, a: Array, b: Array, c: Array) -> Array:

@@ -124,6 +124,11 @@ def _iteration(rows: int, columns: int) -> float:
     return short**2 * (2 * long + short)
 
 
+def _orthogonalization(rows: int, columns: int) -> float:
+    short, long = sorted((rows, columns))
+    return min(5 * _iteration(rows, columns), short**2 * (4 * long + 14 * short))
+
+
 def _role(name: str, summary: str, kernel: Callable[..., Any]) -> Op:
     facts = Fact.LAYOUT | Fact.NONNEGATIVE
     return Op(name, "x", summary, kernel, facts=facts, scope=Scope.ROLE, result=Shape.TENSOR)
@@ -229,8 +234,7 @@ _MATRIX = (
     _per_tensor("column_mean", "mean of each column; of a vector, the vector",
                 kernels.column_mean, Shape.COLUMN, Fact.LINEAR),
     _per_tensor("orthogonalize", "singular values taken to about 1; a vector gets norm 1",
-                kernels.orthogonalize, Shape.TREE, _ODD, 15,
-                products=lambda r, c: 5 * _iteration(r, c)),
+                kernels.orthogonalize, Shape.TREE, _ODD, 15, products=_orthogonalization),
     _per_tensor("left_gram", "x @ x.T; empty for a vector",
                 kernels.left_gram, Shape.LEFT, _EVEN, 1, products=lambda r, c, n: n * n * c),
     _per_tensor("right_gram", "x.T @ x; empty for a vector",

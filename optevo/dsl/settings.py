@@ -1,5 +1,8 @@
 """Checks of an optimizer's settings. Exported files carry copies of them."""
 
+import math
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 from optevo.errors import InputError
@@ -19,3 +22,20 @@ def refuse_rate() -> None:
         "this rule never reads lr, so a learning rate would do nothing: "
         "add lr to the program's parameters, and multiply its update by it"
     )
+
+
+def refuse_mask() -> None:
+    raise InputError("this rule sums its weight decay over all tensors, so it can take no mask")
+
+
+def check_settings(settings: Mapping[str, Any], kinds: Mapping[str, str]) -> None:
+    """`kinds` says which must be a `share` or a `size`. Arrays and schedules pass."""
+    for name, value in settings.items():
+        if not isinstance(value, Real):
+            continue
+        if not math.isfinite(value):
+            raise InputError(f"{name} must be a finite number, not {value}")
+        if kinds.get(name) == "share" and not 0 <= float(value) < 1:
+            raise InputError(f"{name} must be at least 0 and below 1, not {value}")
+        if kinds.get(name) == "size" and value < 0:
+            raise InputError(f"{name} must be at least 0, not {value}")

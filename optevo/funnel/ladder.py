@@ -32,10 +32,16 @@ def field_of(config: Config, candidates: Sequence[Entrant]) -> list[Entrant]:
     return list(field.values())
 
 
+def prepare(lab: Lab, config: Config, entrants: Sequence[Entrant], up_to: float) -> None:
+    tasks = [task for _, rung in config.funnel.ladder(up_to) for task in rung.tasks]
+    lab.prepare(tasks)
+    lab.admit([each.contestant() for each in entrants], tasks)
+
+
 def begin(lab: Lab, config: Config, entrants: list[Entrant], up_to: float) -> FunnelRecord:
     """Store a funnel's plan, from which on `resume` can go on with it."""
-    # First, so that a missing or changed task is refused with the run as it was.
-    lab.prepare(task for _, rung in config.funnel.ladder(up_to) for task in rung.tasks)
+    # First, so that a missing or changed task or optimizer is refused with the run as it was.
+    prepare(lab, config, entrants, up_to)
     record = taken_up(lab.store.all(FunnelRecord), config, entrants, up_to)
     record.versions = record.versions if record.rungs else lab.versions()
     record.ranking = record.ranking or ranking(record)
@@ -46,7 +52,7 @@ def begin(lab: Lab, config: Config, entrants: list[Entrant], up_to: float) -> Fu
 def climb(lab: Lab, record: FunnelRecord) -> None:
     """Run each rung that lacks a contestant. Trials that the store holds are not run again."""
     config, ladder = record.config, record.config.funnel.ladder(record.up_to)
-    lab.prepare(task for _, rung in ladder for task in rung.tasks)
+    prepare(lab, config, record.entrants, record.up_to)
     lab.share(config.funnel.references)
     if not record.finished:
         ahead, left = ladder[len(record.rungs) :], record.left(record.rungs)
@@ -74,11 +80,11 @@ def climb(lab: Lab, record: FunnelRecord) -> None:
 
 
 def _known_as(entrant: Entrant) -> str:
-    if entrant.name in BUILT_IN:
+    if entrant.name in BUILT_IN or not (program := entrant.program):
         return ""
     from optevo.dsl.algebra.relatives import relative  # SymPy takes a second to load.
 
-    found = relative(entrant.contestant().rule)
+    found = relative(program)
     return found.name if found.identical and found.name else ""
 
 
@@ -96,8 +102,8 @@ def _expected_seconds(lab: Lab, config: Config, scale: int, entrants: Sequence[E
     for each in entrants:
         own = tuning + _SCAN_RUNS * (not below) + rung.seeds / 2
         own += (3 * rung.tuning_seeds + rung.seeds / 2) * (each.role == "candidate")
-        rule = each.contestant().rule
-        runs += own * fmean(lab.facts[task].slowdown(rule) for task in rung.tasks)
+        rule = each.program
+        runs += own * fmean(lab.facts[task].slowdown(rule) if rule else 1 for task in rung.tasks)
     one_of_each = sum(
         TASKS[task].seconds if task in TASKS else lab.facts[task].flops / _FLOPS_PER_SECOND
         for task in rung.tasks

@@ -150,6 +150,10 @@ def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
     origins = {name: each.origin for name, each in script.tasks.items()}
     lab.prepare([task for _, _, task, _ in script.runs], origins)
     changed = changes(script.versions, lab.versions())
+    for (_, _, task, _), runs in script.runs.items():
+        edited = lab.admit([trial.contestant for trial, _ in runs], [task], changed=True)
+        lines = [f"the code or the version of {name} changed" for name in edited]
+        changed += [line for line in lines if line not in changed]
     for name, facts in lab.facts.items():
         if name in script.tasks and (what := facts.change_from(script.tasks[name])):
             changed.append(f"the {what} of task {name!r} changed")

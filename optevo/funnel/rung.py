@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from optevo.configs.schema import Config, Rung
 from optevo.dsl.analysis.cost import is_steady
-from optevo.dsl.program import Program
+from optevo.dsl.analysis.measures import state_size
 from optevo.funnel.judging import Judge
 from optevo.proxy_tasks.catalog import TASKS, VARIANTS, VARIED
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.store.funnel_records import Entrant, RungRecord, Score, Standing
+from optevo.training.contestant import ProgramContestant
 from optevo.training.gain import Baseline, measure_baseline
 from optevo.training.procedure import Procedure, attempt, each_of
 from optevo.training.setting import Setting
@@ -147,12 +148,14 @@ class Contest:
         tuned, steps = tuner.at(setting), tuner.steps
         per_step = max(self.facts[task].flops / self.facts[task].steps, 1)
         turn = min(steps, max(_TURN_STEPS, round(_TURN_FLOPS / per_step)))
-        if isinstance(tuned.rule, Program) and not is_steady(tuned.rule, tensors, turn, steps):
+        rule = tuned.rule if isinstance(tuned, ProgramContestant) else None
+        if not (rule and is_steady(rule, tensors, turn, steps)):
             turn = steps
         timing = [Trial(tuned, task, seeds[0], steps, probe=turn, timed=_TURNS)]
         runs = [Trial(tuned, task, s, steps, points=CURVE_POINTS, test=self.test) for s in seeds]
         results, timed = yield [each_of(runs), each_of(timing * (entrant.role != "gate"))]
-        state, times = tuned.state(tensors), timed[0].times if timed else ()
+        state = state_size(rule, tensors) if rule else max(x.state or 0.0 for x in results)
+        times = timed[0].times if timed else ()
         return Score(task, steps, setting, tuned.identity, results, state, times=times)
 
     def _baseline(self, adamw: Entrant, scores: Sequence[Score]) -> Procedure[Baseline]:

@@ -166,6 +166,7 @@ _ON_SHIPPED: dict[str, Callable[[], _Parts]] = {
     "wide-100x": lambda: _lm(Blocks(208, 1, 2, 416), context=16, windows=1536),
     "words-10x": lambda: _classifier(BagOfWords(WORDS, (16, 128, 128, NEXT_WORDS)), next_words()),
     "rnn-10x": lambda: _language(GRU(96, context=16), shipped.text(), windows=1536),
+    "rnn-100x": lambda: _language(GRU(160, context=24), shipped.text(), windows=1536),
     "bow-10x": lambda: _classifier(
         BagOfWords(WORDS, (16, 96, 96, 96, 96, len(ERA_STARTS) + 1)), passages()
     ),

@@ -86,6 +86,7 @@ TASKS: dict[str, Entry] = {
         ("lm-1000x", "transformer, 2 wider blocks, context 32", 1.93e12, 406_144, 1500, 16, 19.0),
         ("lm-10000x", "transformer, 3 blocks, context 64", 1.83e13, 1_353_024, 2800, 12, 165.0),
         ("rnn-10x", "recurrent character model (GRU)", 1.94e10, 39_968, 400, 16, 0.38),
+        ("rnn-100x", "wider GRU, context 24", 1.92e11, 97_312, 1000, 16, 2.7),
         ("bow-10x", "sparse bag of words that dates a passage", 1.82e10, 95_492, 450, 224, 0.26),
         ("words-10x", "sparse embeddings for the next word", 1.86e10, 117_248, 465, 128, 0.21),
         ("long-100x", "`lm-10x` for 10 times the steps", 1.87e11, 38_080, 5000, 10, 1.8),

@@ -22,8 +22,7 @@ class TaskFacts:
         origin: How it was named: a built-in's name, `name@FOLDER`, `file.py:name` or `python`.
         examples: The length of its training split, unless it makes its own batches.
         data: A digest of its three splits.
-        code: A digest of its model and loss, which holds within one version of JAX.
-        jax: That version.
+        code: A digest of its model and loss, which holds within one `version` of its `library`.
         has_layouts: False in a run of version 0.4.0, which knew only the shapes of `tensors`.
     """
 
@@ -36,8 +35,9 @@ class TaskFacts:
     flops: float
     data: str
     code: str
-    jax: str
+    version: str
     has_layouts: bool = True
+    library: str = "jax"
 
     @property
     def weights(self) -> int:
@@ -59,7 +59,7 @@ class TaskFacts:
         if (before.steps, before.batch_size) != (self.steps, self.batch_size):
             return "steps or batch size"
         old, new = ([tensor.shape for tensor in each.tensors] for each in (before, self))
-        if old != new or (before.jax == self.jax and before.code != self.code):
+        if old != new or (before.version == self.version and before.code != self.code):
             return "model or loss"
         if before.has_layouts and before.tensors != self.tensors:
             return "tensors' roles or layouts"

@@ -7,17 +7,18 @@ import jax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from optevo.proxy_tasks.arguments import abstract_arguments
-from optevo.proxy_tasks.task import Task, Tree
+from optevo.proxy_tasks.task import AnyTask, Task, Tree
 
 _ARITHMETIC = {"add", "add_any", "sub", "mul", "div", "neg", "max", "min", "square", "integer_pow"}
 _ARITHMETIC |= {"abs", "select_n", "convert_element_type", "eq", "ne", "lt", "le", "gt", "ge"}
 
 
-def training_flops(task: Task) -> float:
+def training_flops(task: AnyTask) -> float:
     """Count the operations in one gradient, times the steps. The optimizer is left out.
 
     Products, convolutions, sums and element-wise arithmetic count. A `while_loop`, whose length is
-    unknown, counts as one pass, and a `cond` as its dearest branch. Nothing is compiled or run.
+    unknown, counts as one pass, and a `cond` as its dearest branch. Nothing is compiled, and only a
+    `TorchTask` is run, for one gradient.
 
     Args:
         task: Any task.
@@ -27,6 +28,11 @@ def training_flops(task: Task) -> float:
         >>> f"{training_flops(build('lm-10x')):.1e}"
         '1.9e+10'
     """
+
+    if not isinstance(task, Task):
+        from optevo.proxy_tasks.torch_trace import torch_flops
+
+        return torch_flops(task)
 
     def gradient(parameters: Tree, state: Tree, batch: Tree, key: Any) -> Tree:
         differentiate = jax.value_and_grad(task.loss_and_state, has_aux=True)

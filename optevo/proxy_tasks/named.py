@@ -1,44 +1,41 @@
 """The tasks that a job may use, by the names that its config and its store call them."""
 
-import sys
 from collections.abc import Iterable
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakSet
-
-import cloudpickle
 
 from optevo.errors import InputError, unknown
 from optevo.proxy_tasks.catalog import FULL_SIZE, TASKS
-from optevo.proxy_tasks.task import Task
+from optevo.proxy_tasks.loading import check, load_task_file
+from optevo.proxy_tasks.task import AnyTask
 
-TaskLike = Task | str
+TaskLike = AnyTask | str
 
-_CHECKED = WeakSet[Task]()
+OPTIMIZER = "--optimizer "
+"""Starts the key of an outside optimizer among the origins."""
+
+_CHECKED = WeakSet[AnyTask]()
 
 
 class Named(NamedTuple):
     origin: str
-    task: Task | None
+    task: AnyTask | None
     """None for a task whose data ships in the package, which each worker builds for itself."""
 
 
-def load_task(task: TaskLike) -> Task:
+def load_task(task: TaskLike) -> AnyTask:
     """A checked task from a built-in's name, `name@FOLDER`, `file.py:name` or the task itself."""
     if isinstance(task, str) and not _is_file(task):
         _check_name(task)
         from optevo.proxy_tasks.builtin import build
 
         return build(task)
-    from optevo.proxy_tasks.finite import check_finite
-    from optevo.proxy_tasks.own import check_task, load_task_file
-
     task = load_task_file(task) if isinstance(task, str) else task
-    if not isinstance(task, Task):
-        raise InputError(f"expected an optevo.Task or a task's name, not {type(task).__name__}")
+    if not isinstance(task, AnyTask):
+        found = type(task).__name__
+        raise InputError(f"expected an optevo.Task, a TorchTask or a task's name, not {found}")
     if task not in _CHECKED:
-        check_task(task)
-        check_finite(task)
+        check(task)
         _CHECKED.add(task)
     return task
 
@@ -50,6 +47,8 @@ class TaskSet:
         self._named: dict[str, Named] = {}
         self._added: dict[TaskLike, str] = {}
         self.larger: dict[str, list[str]] = {}
+        self.optimizers: dict[tuple[str, str], Any] = {}
+        """The outside contestants that were named, with their code, by spec and digest."""
         for task in tasks:
             self.add(task)
 
@@ -58,7 +57,7 @@ class TaskSet:
 
     def add(self, task: TaskLike, origin: str | None = None) -> str:
         """Take in a task and its larger versions, and return its name."""
-        if isinstance(task, Task | str) and task in self:
+        if isinstance(task, AnyTask | str) and task in self:
             return self._added.get(task, str(task))
         built = load_task(task)
         origin = origin or (task if isinstance(task, str) else "python")
@@ -72,8 +71,9 @@ class TaskSet:
 
     @property
     def origins(self) -> dict[str, str]:
-        """How each task that a later command must name again was named."""
-        return {name: each.origin for name, each in self._named.items()}
+        """How each task or optimizer that a later command must name again was named."""
+        found = {name: each.origin for name, each in self._named.items()}
+        return found | {OPTIMIZER + spec: x.origin for (spec, _), x in self.optimizers.items()}
 
     def get(self, name: str, recorded: str | None = None) -> Named:
         if name in self:
@@ -92,36 +92,6 @@ class TaskSet:
 
 def is_shipped(task: TaskLike) -> bool:
     return task in TASKS and task not in FULL_SIZE
-
-
-def pickled(task: Task) -> bytes:
-    """With the code of the user's own modules inside, since a worker may not have their files."""
-    from optevo.proxy_tasks.own import is_users_file
-
-    own = [module for module in _modules() if any(map(is_users_file, _sources(module)))]
-    for module in own:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        return bytes(cloudpickle.dumps(task))
-    except Exception as error:
-        raise InputError(
-            f"task {task.name!r} cannot be sent to workers ({error}); --workers 0 needs no sending"
-        ) from error
-    finally:
-        for module in own:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
-def _modules() -> list[object]:
-    loaded = list(sys.modules.items())
-    return [m for name, m in loaded if type(m) is type(sys) and vars(m).get("__name__") == name]
-
-
-def _sources(module: object) -> list[str]:
-    """A module's Python file, or the folders of a package that has no `__init__.py`."""
-    if file := vars(module).get("__file__"):
-        return [str(file)] * str(file).endswith(".py")
-    return [folder for folder in vars(module).get("__path__", ()) if Path(folder).is_dir()]
 
 
 def _is_file(spec: str) -> bool:

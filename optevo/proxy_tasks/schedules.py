@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
+import numpy as np
 
 from optevo.errors import InputError, unknown
 
@@ -14,25 +14,25 @@ WARM_UP_PARTS = 10
 # of another length compiles nothing.
 
 
-def _cosine(count: Any, steps: Any) -> Any:
-    warm_up = jnp.maximum(steps // WARM_UP_PARTS, 1)
+def _cosine(xp: Any, count: Any, steps: Any) -> Any:
+    warm_up = xp.maximum(steps // WARM_UP_PARTS, 1)
     # Counting this update in the warm-up, and not in the decay, wastes no update on a zero rate.
     progress = (count + 1 - warm_up) / (steps + 1 - warm_up)
-    decay = 0.5 + 0.5 * jnp.cos(jnp.pi * progress)
-    return jnp.where(progress < 0, (count + 1) / warm_up, decay)
+    decay = 0.5 + 0.5 * xp.cos(xp.pi * progress)
+    return xp.where(progress < 0, (count + 1) / warm_up, decay)
 
 
-def _step(count: Any, steps: Any) -> Any:
-    return jnp.where(count < 0.5 * steps, 1.0, jnp.where(count < 0.75 * steps, 0.1, 0.01))
+def _step(xp: Any, count: Any, steps: Any) -> Any:
+    return xp.where(count < 0.5 * steps, 1.0, xp.where(count < 0.75 * steps, 0.1, 0.01))
 
 
-_FACTORS: dict[str, Callable[[Any, Any], Any]] = {
+_FACTORS: dict[str, Callable[[Any, Any, Any], Any]] = {
     "cosine": _cosine,
-    "linear": lambda count, steps: 1 - count / steps,
-    "constant": lambda count, steps: jnp.ones_like(count),
+    "linear": lambda xp, count, steps: 1 - count / steps,
+    "constant": lambda xp, count, steps: xp.ones_like(count),
     "step": _step,
-    "exponential": lambda count, steps: 0.01 ** (count / steps),
-    "inverse": lambda count, steps: 1 / (1 + 9 * count / steps),
+    "exponential": lambda xp, count, steps: 0.01 ** (count / steps),
+    "inverse": lambda xp, count, steps: 1 / (1 + 9 * count / steps),
 }
 SCHEDULES = tuple(_FACTORS)
 
@@ -50,10 +50,22 @@ def schedule(name: str, steps: Any) -> Callable[[Any], Any]:
         >>> float(schedule("linear", 100)(75))
         0.25
     """
+    import jax.numpy as jnp
+
+    return _named(jnp, name, steps)
+
+
+def factors(given: str | Callable[[int], Any], own_steps: int, steps: int) -> list[float]:
+    """For each update of a run of `steps`. A function is written for `own_steps`, and stretched."""
+    if isinstance(given, str):
+        return [*map(float, _named(np, given, steps)(np.arange(steps)))]
+    found = [float(given(count * own_steps // steps)) for count in range(steps)]
+    if not all(0 <= each < np.inf for each in found):
+        raise InputError("schedule must return a finite factor of at least 0")
+    return found
+
+
+def _named(xp: Any, name: str, steps: Any) -> Callable[[Any], Any]:
     if name not in _FACTORS:
         raise InputError(unknown("schedule", name, SCHEDULES))
-
-    def factor(count: Any) -> Any:
-        return _FACTORS[name](jnp.minimum(count, steps).astype(jnp.float32), steps)
-
-    return factor
+    return lambda count: _FACTORS[name](xp, xp.minimum(count, steps).astype(xp.float32), steps)

@@ -9,8 +9,22 @@ Tree = Any
 """A JAX pytree of arrays."""
 
 
-@dataclass(frozen=True, eq=False)
-class Task:
+class _Named:
+    name: str
+    steps: int
+    batch_size: int
+
+    @property
+    def label(self) -> str:
+        return f"task {self.name!r}"
+
+    def __repr__(self) -> str:
+        sizes = f"steps={self.steps}, batch_size={self.batch_size}"
+        return f"{type(self).__name__}({self.name!r}, {sizes})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Task(_Named):
     """A problem on which optimizers are trained and scored.
 
     `loss` and `metric` take `(parameters, batch)` and give the mean over the batch. Each also
@@ -71,9 +85,6 @@ class Task:
 
     backend: ClassVar[str] = "jax"
 
-    def __repr__(self) -> str:
-        return f"Task({self.name!r}, steps={self.steps}, batch_size={self.batch_size})"
-
     def loss_and_state(
         self, parameters: Tree, state: Tree, batch: Tree, key: Any, *, training: bool
     ) -> tuple[Any, Tree]:
@@ -88,6 +99,63 @@ class Task:
             return float("nan")
         extras = _declared(self.metric, state=state, key=key, training=False)
         return self.metric(parameters, batch, **extras)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TorchTask(_Named):
+    """A problem that PyTorch trains. It goes wherever a `Task` goes.
+
+    Attributes:
+        name: What tables call the task.
+        model: Takes no arguments, and builds a new `torch.nn.Module`. optevo seeds it.
+        loss: From `(module, batch)` to the mean over the batch. The module is in evaluation mode
+            when it is scored.
+        train: Tensors with examples along the first axis, alone or in a tuple or a dictionary,
+            or a `Dataset` that has a length.
+        validation: Likewise. Search and tuning score on this.
+        steps: The number of updates.
+        batch_size: Examples in a batch, drawn with replacement.
+        test: Like `validation`, and read only for a funnel's final table.
+        metric: A second figure to report, called like `loss`.
+        schedule: The name of a schedule, or a function from the number of updates already made
+            to a factor on the peak learning rate.
+        collate: Makes a batch of a list of a `Dataset`'s examples, as a `DataLoader`'s does.
+        larger: Larger versions of this task, smallest first, which are its funnel.
+        tensors: Corrects the roles and layouts that `optevo.tensors(task)` shows, by path.
+
+    Example:
+        >>> import torch
+        >>> x = torch.linspace(-1, 1, 384).reshape(96, 4).mul(99).sin()
+        >>> task = optevo.TorchTask(
+        ...     "sum",
+        ...     model=lambda: torch.nn.Linear(4, 1),
+        ...     loss=lambda model, x: (model(x)[:, 0] - x.sum(1)).square().mean(),
+        ...     train=x[:64],
+        ...     validation=x[64:],
+        ... )
+        >>> optevo.evaluate(["sgd"], task)[0].loss < 1e-3
+        True
+    """
+
+    name: str
+    model: Callable[[], Any]
+    loss: Callable[[Any, Any], Any]
+    train: Any
+    validation: Any
+    steps: int = 300
+    batch_size: int = 64
+    _: KW_ONLY
+    test: Any = None
+    metric: Callable[[Any, Any], Any] | None = None
+    schedule: str | Callable[[int], float] = "cosine"
+    collate: Callable[[list[Any]], Any] | None = None
+    larger: Sequence["TorchTask"] = ()
+    tensors: Mapping[str, str | Mapping[str, Any]] | None = None
+
+    backend: ClassVar[str] = "torch"
+
+
+AnyTask = Task | TorchTask
 
 
 def _declared(function: Callable[..., Any], **offered: Any) -> dict[str, Any]:

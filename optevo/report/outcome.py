@@ -5,14 +5,15 @@ from dataclasses import asdict
 from typing import Any
 
 from optevo.configs.schema import BASELINE
-from optevo.dsl.analysis.measures import constant_count
-from optevo.dsl.parsing.parser import restore
+from optevo.dsl.program import PROGRESS
 from optevo.dsl.rewrite import SCALE
 from optevo.report import tables
-from optevo.report.tables import settings_of, settings_text
+from optevo.report.tables import settings_text
 from optevo.store.funnel_records import Entrant, FunnelRecord, RungRecord, Standing
 from optevo.store.search_records import Selection, Totals
 from optevo.store.study_records import Comparison
+from optevo.training.contestant import restored
+from optevo.training.outside import OutsideContestant
 
 
 def verdict_line(funnel: FunnelRecord) -> str:
@@ -139,7 +140,7 @@ def _program_json(funnel: FunnelRecord, entrant: Entrant) -> dict[str, Any]:
                     "test_metric": score.mean("test_metric") if rung is funnel.rungs[-1] else None,
                     "speedup": score.speedup and asdict(score.speedup),
                     "time_speedup": score.time_speedup and asdict(score.time_speedup),
-                    "settings": settings_of(score),
+                    "settings": score.settings(),
                 }
                 for score in standing.scores
             },
@@ -153,7 +154,7 @@ def _program_json(funnel: FunnelRecord, entrant: Entrant) -> dict[str, Any]:
         "role": entrant.role,
         "verdict": rungs[-1]["verdict"] if rungs and not failure else None,
         "failure": failure,
-        "source": str(funnel.tuned(entrant)),
+        "source": str(program) if (program := funnel.tuned(entrant).program) else None,
         "rungs": rungs,
     }
 
@@ -173,7 +174,7 @@ def _standing_json(standing: Standing) -> dict[str, Any]:
 def recommendation_line(comparison: Comparison) -> str:
     if not (call := _recommended_call(comparison)):
         return "No recommendation: none of the programs both fits the memory limit and trains."
-    peak = "where learning_rate is the peak of the task's schedule"
+    peak = "where the learning rate is the peak of the task's schedule"
     [choice] = (each for each in comparison.standings if each.name == comparison.recommended)
     notes = [f"Against tuned AdamW it has {_speedups(choice)}."] * (choice.name != BASELINE)
     if choice.speedup and choice.effect.verdict == "worse":
@@ -191,9 +192,16 @@ def _recommended_call(comparison: Comparison) -> str | None:
     if not (choice := comparison.rung.standing(comparison.recommended or "")):
         return None
     score = choice.scores[0]
-    by_name = choice.name in comparison.loadable and SCALE not in settings_of(score)
-    program = repr(choice.name) if by_name else f"optevo.parse({str(restore(score.source))!r})"
-    return f"optevo.optimizer({program}, {settings_text(score)})"
+    found, settings = restored(score.source), settings_text(score, comparison.rate_name)
+    if isinstance(found, OutsideContestant):
+        first = "model, " if found.takes == "model" else "model.parameters(), "
+        return f"{found.call}({first * (found.library == 'torch')}{settings})"
+    by_name = choice.name in comparison.loadable and SCALE not in score.settings()
+    program = repr(choice.name) if by_name else f"optevo.parse({str(found.rule)!r})"
+    settings += f", total_steps={score.steps}" * found.rule.reads(PROGRESS)
+    if comparison.library == "torch":
+        return f"optevo.torch_optimizer({program}, model, {settings})"
+    return f"optevo.optimizer({program}, {settings})"
 
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:
@@ -205,9 +213,9 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
             "state": standing.state,
             "state_bytes": comparison.state_bytes(standing),
             "within_limit": comparison.fits(standing),
-            "constants": constant_count(restore(score.source)),
+            "constants": tables.constants_of(score),
             "step_seconds": score.step_seconds,
-            "settings": settings_of(score),
+            "settings": score.settings(),
         }
         for standing in comparison.standings
         for score in standing.scores

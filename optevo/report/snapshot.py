@@ -163,11 +163,12 @@ class Snapshot:
 
 
 def _winner(store: Store, totals: Totals, funnel: FunnelRecord | None) -> Winner | None:
-    """The program that the verdict speaks of, or without one the best on the proxies."""
+    """The program that the verdict speaks of, if it is one, or else the best on the proxies."""
     if funnel and (ranking := funnel.ranked):
-        best = ranking[0]
+        if not (program := funnel.tuned(best := ranking[0]).program):
+            return None
         which = best.name if totals.proposed and best.child is None else "best"
-        return Winner(best.name, which, funnel.tuned(best), best.child, validated=True)
+        return Winner(best.name, which, program, best.child, validated=True)
     if totals.best is None:
         return None
     program = children.child(store, totals.best).program()

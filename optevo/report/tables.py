@@ -7,13 +7,12 @@ from math import ceil, isfinite, log10
 from statistics import fmean
 
 from optevo.dsl.analysis.measures import constant_count
-from optevo.dsl.parsing.parser import restore
-from optevo.dsl.program import WEIGHT_DECAY
-from optevo.dsl.rewrite import SCALE
 from optevo.funnel.replay import Replay
 from optevo.store.funnel_records import RungRecord, Score, Standing
 from optevo.store.search_records import Child
 from optevo.store.study_records import Comparison, Point, Simplification, SweepRecord
+from optevo.training.contestant import restored
+from optevo.training.outside import OutsideContestant
 
 OF_LOSS = "Version 0.4.0 recorded this, and judged by the share of the loss gained."
 
@@ -39,15 +38,20 @@ def _loss_form(rung: RungRecord, task: str) -> str:
     return f"#.{min(max(digits, 5), 8)}g"
 
 
-def settings_of(score: Score) -> dict[str, float]:
-    """What tuning chose, under the names that `optevo.optimizer` takes."""
-    program = restore(score.source)
-    tuned = (SCALE, WEIGHT_DECAY, *score.setting.constants)
-    return {"learning_rate": program.lr} | {k: v for k, v in program.constants if k in tuned}
+def settings_text(score: Score, rate: str = "learning_rate") -> str:
+    return ", ".join(
+        f"{name}={x if isinstance(x, tuple) else f'{x:g}'}"
+        for name, x in score.settings(rate).items()
+    )
 
 
-def settings_text(score: Score) -> str:
-    return ", ".join(f"{name}={value:g}" for name, value in settings_of(score).items())
+def constants_of(score: Score) -> int:
+    found = restored(score.source)
+    return (
+        len(found.settings) - 1
+        if isinstance(found, OutsideContestant)
+        else constant_count(found.rule)
+    )
 
 
 def top_table(best: Sequence[Child]) -> Table:
@@ -179,7 +183,7 @@ def comparison_table(comparison: Comparison) -> Table:
             if (alone := standing.rate_only) and alone.speedup
             else "",
             f"{standing.state:.2f}x",
-            str(constant_count(restore(score.source))),
+            str(constants_of(score)),
             f"{score.step_seconds * 1e3:.3g} ms",
             settings_text(score),
         )

@@ -57,7 +57,9 @@ def _tables(old: Json, store: Store) -> dict[str, list[Json]]:
     return {
         "run": [{"config": config, "origins": origins}],
         "tasks": [
-            t | {"tensors": list(map(Tensor.of_shape, t["tensors"])), "has_layouts": False}
+            t
+            | {"tensors": list(map(Tensor.of_shape, t["tensors"])), "has_layouts": False}
+            | {"version": t["jax"]}
             for t in tasks.values()
         ],
         "search": [_search(old)] if "validates" in old else [],

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal
 
 from optevo.configs.schema import Config
 from optevo.dsl.parsing.parser import restore
-from optevo.dsl.program import Program
-from optevo.training.contestant import ProgramContestant
+from optevo.dsl.program import WEIGHT_DECAY, Program
+from optevo.dsl.rewrite import SCALE
+from optevo.training.contestant import Contestant, restored
 from optevo.training.gain import Baseline
+from optevo.training.outside import OutsideContestant, is_outside
 from optevo.training.result import Result
 from optevo.training.setting import Setting
 from optevo.training.verdict import Effect, SpeedUp
@@ -30,8 +32,13 @@ class Entrant:
     role: Literal["gate", "reference", "candidate"] = "candidate"
     child: int | None = None
 
-    def contestant(self) -> ProgramContestant:
-        return ProgramContestant(restore(self.source, self.name))
+    def contestant(self) -> Contestant:
+        return restored(self.source, self.name)
+
+    @property
+    def program(self) -> Program | None:
+        """None for an outside optimizer."""
+        return None if is_outside(self.source) else restore(self.source, self.name)
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Score:
     """One contestant on one task, tuned, on the verdict's seeds.
 
     Attributes:
-        source: The program with `setting` baked in.
+        source: The contestant with `setting` baked in.
         state: Numbers of state for each weight.
         times: Its time for a step over AdamW's, in each turn of their timing.
     """
@@ -66,6 +73,13 @@ class Score:
     def step_seconds(self) -> float:
         """By the quickest run, since a busy machine only ever adds time."""
         return min(result.seconds / max(result.steps, 1) for result in self.results)
+
+    def settings(self, rate: str = "learning_rate") -> dict[str, Any]:
+        """What tuning chose, as keywords. `rate` is what a program's `lr` is to be called."""
+        if isinstance(found := restored(self.source), OutsideContestant):
+            return found.keywords(found.settings)
+        tuned = SCALE, WEIGHT_DECAY, *self.setting.constants
+        return {rate: found.rule.lr} | {k: v for k, v in found.rule.constants if k in tuned}
 
     def mean(self, measure: Literal["metric", "test_loss", "test_metric"]) -> float | None:
         values = [getattr(result, measure) for result in self.results]
@@ -176,15 +190,15 @@ class FunnelRecord:
     def standings(self, name: str) -> list[tuple[RungRecord, Standing]]:
         return [(rung, each) for rung in self.rungs if (each := rung.standing(name))]
 
-    def tuned(self, entrant: Entrant) -> Program:
+    def tuned(self, entrant: Entrant) -> Entrant:
         """As it was trained on a task of its highest rung.
 
         That is the task that wanted least decay, since too much does more harm elsewhere, and of
         equals the one with the middle rate.
         """
         if not (ran := self.standings(entrant.name)):
-            return entrant.contestant().rule
+            return entrant
         scores = sorted(ran[-1][1].scores, key=lambda each: each.setting.scale)
         least = min(each.setting.decay or 0 for each in scores)
         chosen = [each for each in scores if (each.setting.decay or 0) == least]
-        return replace(entrant, source=chosen[(len(chosen) - 1) // 2].source).contestant().rule
+        return replace(entrant, source=chosen[(len(chosen) - 1) // 2].source)

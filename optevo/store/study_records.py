@@ -1,7 +1,9 @@
 """What comparisons, sweeps and simplification leave in the store."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from optevo.errors import InputError, unknown
 from optevo.store.funnel_records import RungRecord, Standing
 from optevo.training.verdict import Effect
 
@@ -18,6 +20,7 @@ class Comparison:
         recommended: Of those within the limit that are level with the best of them, the one with
             the least state.
         loadable: The names that `optevo.load` takes.
+        library: That of the task.
     """
 
     task: str
@@ -27,10 +30,21 @@ class Comparison:
     max_state: float | None
     recommended: str | None
     loadable: tuple[str, ...] = ()
+    library: str = "jax"
 
     @property
     def standings(self) -> list[Standing]:
         return [each for name in self.ranking if (each := self.rung.standing(name))]
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """What tuning chose for a contestant, as keywords for it in the task's library."""
+        if not (standing := self.rung.standing(name)):
+            raise InputError(unknown("contestant", name, self.ranking))
+        return standing.scores[0].settings(self.rate_name)
+
+    @property
+    def rate_name(self) -> str:
+        return "lr" if self.library == "torch" else "learning_rate"
 
     def state_bytes(self, standing: Standing) -> int:
         return round(standing.state * self.weights) * BYTES_PER_NUMBER

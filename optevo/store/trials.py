@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from optevo.dsl.parsing.parser import restore
 from optevo.store.tables import Store, to_json
-from optevo.training.contestant import ProgramContestant
+from optevo.training.contestant import restored
 from optevo.training.result import Result
 from optevo.training.trial import Trial
 
@@ -35,7 +34,7 @@ def record(store: Store, stage: str, trial: Trial, result: Result) -> None:
 def recorded(store: Store) -> Iterator[Recorded]:
     query = "SELECT key, stage, name, source, task, seed, steps, batch_size, points, test, result"
     for key, stage, name, source, *run, result in store.rows(f"{query} FROM trials ORDER BY rowid"):
-        trial = Trial(ProgramContestant(restore(source, name)), *run)
+        trial = Trial(restored(source, name), *run)
         if (widest := replace(trial, widest=True)).key == key:  # Only the key tells.
             trial = widest
         if not (found := store.decode(result, Result)).times:  # A timing cannot be repeated.

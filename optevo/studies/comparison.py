@@ -43,6 +43,7 @@ def compare(
     """On the config's first rung. AdamW comes first, and is recommended only if `entered`."""
     scale, rung = config.funnel.ladder()[0]
     lab.prepare(rung.tasks)
+    lab.admit([each.contestant() for each in entrants], rung.tasks)
     record = lab.run(
         Contest(config, lab.facts, scale, rung, all_seeds=True).run(entrants), "compare"
     )
@@ -64,4 +65,5 @@ def compare(
         return against.verdict != "worse" and against.gain > -_LEVEL
 
     choice = min(filter(is_level, usable), key=lambda each: round(each.state, 1), default=None)
-    return replace(found, recommended=choice.name if choice else None)
+    library = lab.facts[found.task].library
+    return replace(found, recommended=choice.name if choice else None, library=library)

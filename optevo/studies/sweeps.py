@@ -8,9 +8,8 @@ from optevo.dsl.program import LR
 from optevo.dsl.rewrite import SCALE
 from optevo.errors import InputError
 from optevo.proxy_tasks.facts import TaskFacts
-from optevo.store.funnel_records import Entrant
 from optevo.store.study_records import Point, SweepRecord
-from optevo.training.contestant import Contestant
+from optevo.training.contestant import Contestant, restored
 from optevo.training.procedure import Procedure, each_of
 from optevo.training.setting import Setting, rounded
 from optevo.training.trial import Purpose
@@ -27,7 +26,8 @@ def run_sweep(lab: Lab, config: Config, sweep: Sweep) -> SweepRecord:
     lab.prepare([sweep.task])
     study = _Study(config, sweep, lab.facts[sweep.task])
     of_program = study.batch_sizes if sweep.kind == "batch" else study.sensitivity
-    contestants = (Entrant(name, config.programs[name]).contestant() for name in sweep.programs)
+    contestants = [restored(config.programs[name], name) for name in sweep.programs]
+    lab.admit(contestants, [sweep.task])
     lines = lab.run(each_of(list(map(of_program, contestants))), f"{sweep.kind} sweep")
     record = SweepRecord(sweep.kind, sweep.task, [point for line in lines for point in line])
     lab.store.add(record)
@@ -86,5 +86,5 @@ class _Study:
         losses = yield from tuner.losses(setting, Purpose.VERDICT.seeds(self.config.seed, seeds))
         tuned, size = tuner.at(setting), tuner.batch_size or self.facts.batch_size
         lr = tuned.settings[LR] * tuned.settings.get(SCALE, 1.0)
-        decay = rounded((setting.decay or 0.0) / (lr * tuner.steps))
+        decay = rounded(tuned.decays * (setting.decay or 0.0) / (lr * tuner.steps))
         return Point(tuned.name, size, tuner.steps, rounded(lr), decay, losses)

@@ -7,10 +7,11 @@ from importlib import import_module
 from typing import Protocol
 
 from optevo.configs.schema import BASELINE
+from optevo.dsl.layouts.table import Tensors
 from optevo.dsl.library import built_in
 from optevo.errors import MachineError
 from optevo.proxy_tasks.facts import TaskFacts
-from optevo.proxy_tasks.task import Task
+from optevo.proxy_tasks.task import AnyTask
 from optevo.training.contestant import Contestant, ProgramContestant
 from optevo.training.result import Result
 from optevo.training.trial import Trial
@@ -21,17 +22,22 @@ _ALWAYS_KEPT, _MOST_KEPT, _IDLE_SECONDS = 3, 32, 120
 class Backend(Protocol):
     """Made for one task, as `Trainer(task)` in the module `<task.backend>_backend.trainer`."""
 
+    tensors: Tensors
+
     def describe(self, name: str, origin: str) -> TaskFacts: ...
+
+    def context(self) -> str | None:
+        """What decides a result besides the trial, the facts and the machine, if all is known."""
 
     def train(self, trial: Trial) -> Result:
         """Raises `MemoryError` if the machine or its device runs out."""
 
 
-_kept: dict[Task, tuple[Backend, float]] = {}
+_kept: dict[AnyTask, tuple[Backend, float]] = {}
 """Each with when it was last asked for, the latest last."""
 
 
-def train(task: Task, trial: Trial) -> Result:
+def train(task: AnyTask, trial: Trial) -> Result:
     """Every trial of every job ends here."""
     try:
         return _timed(backend_of(task), trial) if trial.timed else backend_of(task).train(trial)
@@ -51,7 +57,7 @@ def _timed(backend: Backend, trial: Trial) -> Result:
     return Result("ok", times=tuple(times[1:]))  # The first turn fills the processor's caches.
 
 
-def backend_of(task: Task) -> Backend:
+def backend_of(task: AnyTask) -> Backend:
     """The task's backend, which is kept for as long as it is in use.
 
     Each holds about 70 MB of compiled code, and a funnel leaves one behind for every lower task.

@@ -1,55 +1,25 @@
-"""What can be tuned and trained: the interface, and a program as one."""
+"""What can be tuned and trained: a program, or an outside optimizer. Both can be pickled."""
 
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol, Self
 
 from optevo.dsl.analysis.cost import work
-from optevo.dsl.analysis.measures import state_size
 from optevo.dsl.analysis.prune import prune
+from optevo.dsl.parsing.parser import restore
 from optevo.dsl.program import LR, WEIGHT_DECAY, Program
 from optevo.dsl.rewrite import SCALE, scaled, with_weight_decay
 from optevo.dsl.tensors import ROLES, Tensor
+from optevo.training.outside import OutsideContestant, is_outside
 from optevo.training.setting import Setting, rounded
 
 _EVERY_ROLE = [Tensor((32, 32), role, (0,) * (role != "vector"), (1,)) for role in ROLES]
 
 
-class Contestant(Protocol):
-    """An optimizer with its settings. It is immutable, and can be pickled."""
-
-    @property
-    def name(self) -> str:
-        """What tables call it."""
-
-    @property
-    def identity(self) -> str:
-        """Text that is equal only for contestants that train alike, to the last bit."""
-
-    @property
-    def settings(self) -> Mapping[str, float]:
-        """`lr` and the named constants."""
-
-    @property
-    def constants(self) -> Mapping[str, float]:
-        """Those of the named constants that a tuner sets by their names."""
-
-    @property
-    def rule(self) -> Program | Callable[..., Any]:
-        """A program, which any backend runs, or what makes an optimizer of the backend's library
-        from a learning rate and the named constants."""
-
-    def with_setting(self, setting: Setting, steps: int) -> Self:
-        """As it is to be trained in a run of `steps`."""
-
-    def state(self, tensors: Sequence[Tensor]) -> float:
-        """The numbers that it stores for each weight."""
-
-
 @dataclass(frozen=True)
 class ProgramContestant:
     rule: Program
+    decays = True
+    """Any program can be given weight decay."""
 
     @property
     def name(self) -> str:
@@ -57,6 +27,7 @@ class ProgramContestant:
 
     @cached_property
     def identity(self) -> str:
+        """Text that is equal only for contestants that train alike, to the last bit."""
         return self.rule.stored
 
     @property
@@ -76,7 +47,7 @@ class ProgramContestant:
         }
 
     def with_setting(self, setting: Setting, steps: int) -> "ProgramContestant":
-        """The rate and the decay are rounded to three digits."""
+        """For a run of `steps`. The rate and the decay are rounded to three digits."""
         # No factor would move a default rate of 0.
         program = self.rule.with_constants(lr=self.rule.lr or 1.0, **setting.constants)
         program = scaled(program, setting.scale)
@@ -89,5 +60,12 @@ class ProgramContestant:
         decay = setting.decay and rounded(setting.decay / (program.lr * factor * steps))
         return ProgramContestant(decaying.with_constants(**{WEIGHT_DECAY: decay}))
 
-    def state(self, tensors: Sequence[Tensor]) -> float:
-        return state_size(self.rule, tensors)
+
+Contestant = ProgramContestant | OutsideContestant
+
+
+def restored(source: str, name: str = "program") -> Contestant:
+    """From its `identity`, or a program's text. No code is imported or run."""
+    if is_outside(source):
+        return OutsideContestant.restore(source, name)
+    return ProgramContestant(restore(source, name))

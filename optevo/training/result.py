@@ -21,6 +21,7 @@ class Result:
         distance: In a search's probe, the root mean square of how far the weights moved.
         fall: In a search's probe, the share by which the loss fell.
         times: In a funnel's timing, the time of a step over AdamW's, in each turn.
+        state: Of an outside optimizer, the numbers that it stored for each weight.
 
     Example:
         >>> [result] = optevo.evaluate(["adamw"], "mlp")
@@ -39,3 +40,4 @@ class Result:
     distance: float | None = None
     fall: float | None = None
     times: tuple[float, ...] = ()
+    state: float | None = None

@@ -94,6 +94,7 @@ class Tuner:
 
     def search(self, start: Setting, trials: int, *, constants: bool = True) -> Procedure[Setting]:
         """Spend `trials` runs, each where a model of the earlier ones has most hope."""
+        start = start if self.contestant.decays else replace(start, decay=None)
         axes = Axes(start, self.contestant.constants if constants else None)
         random, origin = Random(self.seeds[0]), axes.origin
         points, seeds = [(rate, *origin[1:]) for rate in (0.0, -1.0, 1.0)], [self.seeds[0]] * 3

@@ -1,17 +1,16 @@
 """What a worker does. JAX is imported inside the functions, so that a driver can name them."""
 
-import os
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, lru_cache
-from importlib.metadata import version
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from optevo.errors import InputError
 from optevo.proxy_tasks.facts import TaskFacts
-from optevo.proxy_tasks.task import Task
+from optevo.proxy_tasks.task import AnyTask
 from optevo.training import backend
+from optevo.training.outside import OutsideContestant
 from optevo.training.procedure import Procedure, run_in_turn
 from optevo.training.result import Result
 from optevo.training.trial import Trial
@@ -20,16 +19,17 @@ from optevo.workers.pool import shared
 
 T = TypeVar("T")
 
-_ROUNDING = "enable_x64", "default_matmul_precision", "default_prng_impl", "threefry_partitionable"
-
 OWN = "own/"
 """Starts the handle of a task that the driver built. Any other handle is a built-in's name."""
 
-IN_PROCESS: dict[str, Task] = {}
-"""The driver's own tasks by handle, for as long as it runs their jobs itself."""
+IN_PROCESS: dict[str, Any] = {}
+"""The driver's own tasks and optimizers by handle, for as long as it runs their jobs itself."""
 
 
-def train(handle: str, trial: Trial) -> Result:
+def train(handle: str, trial: Trial, optimizer: str = "") -> Result:
+    """`optimizer` is the handle of an outside contestant's code."""
+    if isinstance(contestant := trial.contestant, OutsideContestant):
+        trial = replace(trial, contestant=replace(contestant, make=_received(optimizer)))
     return backend.train(_task(handle, trial.batch_size), trial)
 
 
@@ -44,16 +44,8 @@ def describe(handle: str, name: str, origin: str) -> TaskFacts:
 
 def context(handle: str) -> str | None:
     """What decides a result besides the trial, the task's facts and optevo's own code, if known."""
-    import jax
-
-    from optevo.proxy_tasks.identity import gradient_digest
-
-    config = [jax.config.values.get(f"jax_{name}") for name in _ROUNDING]
-    flags = [os.environ.get(name) for name in ("XLA_FLAGS", "PJRT_NPROC")]
-    versions = [version(name) for name in ("jax", "jaxlib", "optax")]
-    machine = platform(), processor_model()
-    digest = gradient_digest(_task(handle, None))
-    return digest and repr((digest, versions, machine, config, flags))
+    own = backend.backend_of(_task(handle, None)).context()
+    return own and repr((own, platform(), processor_model()))
 
 
 def platform() -> str:
@@ -67,15 +59,20 @@ def platform() -> str:
 
 
 @lru_cache(maxsize=24)
-def _task(handle: str, batch_size: int | None) -> Task:
-    from optevo.proxy_tasks.builtin import build
-
+def _task(handle: str, batch_size: int | None) -> AnyTask:
     if batch_size:
         task = _task(handle, None)
         return task if batch_size == task.batch_size else replace(task, batch_size=batch_size)
     if not handle.startswith(OWN):
+        from optevo.proxy_tasks.builtin import build
+
         return build(handle)
+    return _received(handle)  # type: ignore[no-any-return]
+
+
+@lru_cache(maxsize=24)
+def _received(handle: str) -> Any:
     try:  # These bytes come from this run's own driver, never from a run folder.
         return IN_PROCESS.get(handle) or pickle.loads(shared(handle))
     except ImportError as error:
-        raise InputError(f"a worker cannot load the task: {error}; install it there") from error
+        raise InputError(f"a worker cannot load your code: {error}; install it there") from error

@@ -12,11 +12,15 @@ from uuid import uuid4
 from optevo.dsl.library import BUILT_IN
 from optevo.errors import InputError, MachineError
 from optevo.proxy_tasks.facts import TaskFacts
-from optevo.proxy_tasks.named import TaskSet, pickled
+from optevo.proxy_tasks.named import TaskSet
+from optevo.proxy_tasks.user_code import pickled
 from optevo.store import trials
 from optevo.store.shared_trials import SharedTrials, own_code
 from optevo.store.tables import RunRecord, Store
 from optevo.store.versions import versions
+from optevo.training.contestant import Contestant
+from optevo.training.outside import OutsideContestant
+from optevo.training.outside_loading import admitted
 from optevo.training.procedure import Procedure
 from optevo.training.result import Result
 from optevo.training.trial import Trial
@@ -48,6 +52,7 @@ class Lab:
         self.cache = Cache(pool)
         self.facts: dict[str, TaskFacts] = {}
         self.handles: dict[str, str] = {}
+        self._optimizers: dict[tuple[str, str], str] = {}
         self._shared, self._shared_names = SharedTrials(), {*BUILT_IN}
         self._contexts: dict[str, str | None] = {}
         self._stage = ""
@@ -80,13 +85,29 @@ class Lab:
         if (run := self.store.one(RunRecord)) and self.tasks.origins.items() - run.origins.items():
             self.store.put(replace(run, origins=run.origins | self.tasks.origins))
 
+    def admit(
+        self, contestants: Iterable[Contestant], tasks: Iterable[str], *, changed: bool = False
+    ) -> list[str]:
+        """Refuse an outside optimizer that the user has not named, or that does not fit a task.
+
+        One whose code has changed is refused too, unless `changed` allows it. Gives their names.
+        """
+        outside = {(x.spec, x.code): x for x in contestants if isinstance(x, OutsideContestant)}
+        differing, facts = [], [self.facts[task] for task in tasks]
+        for key, each in outside.items():
+            given = admitted(each, self.tasks, facts, changed=changed)
+            differing += [each.spec] * (given.code != each.code)
+            if key not in self._optimizers:
+                self._optimizers[key] = self._sent(given.make, each.spec)
+        return differing
+
     def share(self, names: Iterable[str] | None) -> None:
         """Keep their trials in the user's cache too, as the built-ins' are. None keeps nobody's."""
         self._shared_names = set() if names is None else self._shared_names | {*names}
 
     def close(self) -> None:
         self._shared.close()
-        for handle in self.handles.values():
+        for handle in (*self.handles.values(), *self._optimizers.values()):
             jobs.IN_PROCESS.pop(handle, None)
 
     def versions(self) -> dict[str, str]:
@@ -168,7 +189,10 @@ class Lab:
             if not at_once and self._firsts.holds(trial, deliver):
                 return
             self._running[key] = trial
-            answer = self.cache.start(key, partial(jobs.train, self.handles[trial.task], trial))
+            job = partial(jobs.train, self.handles[trial.task], trial)
+            if isinstance(outside := trial.contestant, OutsideContestant):
+                job = partial(job, self._optimizers[outside.spec, outside.code])
+            answer = self.cache.start(key, job)
         if answer.result:
             deliver(answer.result)
         else:
@@ -184,18 +208,25 @@ class Lab:
     def _shared_key(self, trial: Trial) -> str | None:
         if trial.contestant.name not in self._shared_names or not self._contexts.get(trial.task):
             return None
+        if isinstance(trial.contestant, OutsideContestant):  # Its digest does not see all it does.
+            return None
         facts = replace(self.facts[trial.task], origin="")
         parts = trial.key, trial.test, facts, self._contexts[trial.task], own_code()
         return sha256(repr(parts).encode()).hexdigest()[:32]
 
     def _introduce(self, name: str, recorded: str | None) -> Job:
         origin, task = self.tasks.get(name, recorded)
-        self.handles[name] = f"{jobs.OWN}{uuid4()}" if task else name
-        if task and isinstance(self.pool, LocalPool):
-            jobs.IN_PROCESS[self.handles[name]] = task
-        elif task:
-            self.pool.share(self.handles[name], pickled(task))
+        self.handles[name] = self._sent(task, task.label) if task else name
         return partial(jobs.describe, self.handles[name], name, origin)
+
+    def _sent(self, value: Any, label: str) -> str:
+        """The handle by which jobs find something of the user's."""
+        handle = f"{jobs.OWN}{uuid4()}"
+        if isinstance(self.pool, LocalPool):
+            jobs.IN_PROCESS[handle] = value
+        else:
+            self.pool.share(handle, pickled(value, label))
+        return handle
 
 
 def _first_failure(results: Iterable[Any]) -> MachineError | None:

@@ -38,7 +38,7 @@ from optevo.errors import InputError
 from optevo.workers.cores import ONE_THREAD, pin
 from optevo.workers.dispatch import Died, Raised, Reply, Returned
 from optevo.workers.environment import environment
-from optevo.workers.jax_settings import prefer_defaults
+from optevo.workers.jax_settings import NO_GPU, prefer_defaults
 from optevo.workers.keeper import kept
 from optevo.workers.needs import Needs
 from optevo.workers.pool import Job, outcome, receive
@@ -73,7 +73,7 @@ class Worker:
         if home:
             os.environ["HOME"] = home
         if not gpus:
-            os.environ["JAX_PLATFORMS"] = "cpu"
+            os.environ.update(NO_GPU)
         prefer_defaults()
         pin(cores)
 

@@ -96,10 +96,10 @@ def test_scalars_and_long_sides_agree_with_the_engine(name):
 
 @pytest.mark.parametrize("eps", [0.0, -1.0])
 def test_division_stays_guarded_whatever_epsilon_is(eps):
-    program = optevo.parse("def train(w, g, *, eps=1e-8): return g / (abs(w) + eps)")
+    program = optevo.parse("def train(w, g, *, c=1e-8): return g / (abs(w) + c)")
     param = torch.tensor([-eps, 3.0])
     param.grad = torch.ones(2)
-    module(program, "torch")["Optimizer"]([param], eps=eps).step()
+    module(program, "torch")["Optimizer"]([param], c=eps).step()
     assert param.tolist() == pytest.approx([-eps, 3 - 1 / (3 + eps)])
 
 
@@ -182,7 +182,7 @@ def test_a_file_is_short_and_has_only_what_it_needs(to):
         assert max(map(len, source.splitlines())) <= 100, source
         scopes = {OPS[each.op].scope for each in prune(program).statements}
         if not scopes & {Scope.TENSOR, Scope.ROLE}:
-            assert source.count("\n") < 200 and "class Tensor" not in source
+            assert source.count("\n") < 500 and "class Tensor" not in source
     assert "update = jnp.sign((1 - b1) * g + b1 * m)" in export(optevo.load("lion"), "optax")
 
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 import pytest
 
 from optevo.errors import InputError
-from optevo.proxy_tasks.named import TaskSet, load_task, pickled
+from optevo.proxy_tasks.named import TaskSet, load_task
+from optevo.proxy_tasks.user_code import pickled
 from optevo.workers import jobs, pool
 from tests.support.tasks import TINY, tiny
 
@@ -51,7 +52,7 @@ def test_a_task_travels_with_the_users_modules_and_packages(tmp_path):
     }
     for name, text in sources.items():
         (tmp_path / name).write_text(text)
-    payload = pickled(load_task(f"{tmp_path}/mine.py:task"))
+    payload = pickled(load_task(f"{tmp_path}/mine.py:task"), "task")
     code = "import pickle, sys; t = pickle.load(sys.stdin.buffer); print(t.loss(2, t.train))"
     assert subprocess.check_output([sys.executable, "-P", "-c", code], input=payload) == b"65.0\n"
 
@@ -59,7 +60,7 @@ def test_a_task_travels_with_the_users_modules_and_packages(tmp_path):
 def test_a_task_that_cannot_travel_says_what_to_do(monkeypatch):
     lock = threading.Lock()
     with pytest.raises(InputError, match=r"cannot be sent to workers.*--workers 0"):
-        pickled(replace(tiny, metric=lambda parameters, batch: lock))
+        pickled(replace(tiny, metric=lambda parameters, batch: lock), "task")
     monkeypatch.setitem(pool._shared, "own/lacking", b"cno_such_package\ntask\n.")
     with pytest.raises(InputError, match="No module named 'no_such_package'; install it there"):
         jobs.describe("own/lacking", "mine", "python")

@@ -13,7 +13,8 @@ import optevo
 from optevo.errors import InputError
 from optevo.proxy_tasks.flops import training_flops
 from optevo.proxy_tasks.identity import code_digest, data_digest
-from optevo.proxy_tasks.named import load_task, pickled
+from optevo.proxy_tasks.named import load_task
+from optevo.proxy_tasks.user_code import pickled
 from tests.support.commands import ROOT, command
 from tests.support.engines import train_on
 from tests.support.tasks import init, loss, tiny
@@ -159,7 +160,7 @@ def test_the_jax_example_learns_and_has_a_version_ten_times_larger():
 
 def test_the_equinox_example_learns_and_can_travel():
     task = load_task(f"{ROOT}/examples/equinox_task.py:task")
-    arrived = pickle.loads(pickled(task))
+    arrived = pickle.loads(pickled(task, "task"))
     assert code_digest(arrived) == code_digest(task)
     assert trained(arrived, 0.02).loss < 0.2 * task.validation[1].var()
 

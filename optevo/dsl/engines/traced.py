@@ -38,7 +38,9 @@ def initial_slots(
     described = list(zip(weights, tensors, rule.across(tensors)[1], strict=True))
     return [
         [
-            jnp.zeros(shape.stored(tensor) if name in used else 0, _working_type(leaf))
+            jnp.zeros_like(leaf, _working_type(leaf))  # Which is sharded as the weights are.
+            if shape is Shape.TREE and name in used
+            else jnp.zeros(shape.stored(tensor) if name in used else 0, _working_type(leaf))
             for leaf, tensor, used in described
         ]
         if (shape := rule.shapes.get(name))

@@ -63,6 +63,11 @@ class Copies:
 
 
 @cache
+def copies_of(*wanted: str) -> Copies:
+    return Copies(*wanted)
+
+
+@cache
 def _read(module: str) -> tuple[list[str], dict[str, ast.stmt]]:
     spec = find_spec(module)
     assert spec and spec.origin

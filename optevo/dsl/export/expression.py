@@ -60,12 +60,10 @@ class Choice(Expression):
     Attributes:
         sides: The values that each gives to the `outcomes`.
         outcomes: Its variables, of which each has the choice as its one operand.
-        traced: Whether JAX may have to decide it, so that the sides must be functions.
     """
 
     sides: tuple[list[Value], ...] = ()
     outcomes: list[Expression] = field(default_factory=list)
-    traced: bool = False
 
 
 def reachable(roots: Iterable[Value], since: int = -1) -> list[Expression]:

@@ -16,6 +16,13 @@ def memory_of(value: Value) -> set[Value] | None:
     return None
 
 
+def may_be(value: Value, tensor: Expression) -> bool:
+    """Whether it may share that tensor's memory."""
+    if not isinstance(value, Expression) or value.owned or value.number:
+        return False
+    return value is tensor or any(may_be(each, tensor) for each in value.operands)
+
+
 def complements(x: Value, y: Value) -> bool:
     """Whether `x` is `1 - y`."""
     if isinstance(x, Expression):

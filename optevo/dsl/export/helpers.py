@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from optevo.dsl.export.lines import free_name
 from optevo.dsl.ops import Op
@@ -36,10 +36,13 @@ class Helpers:
         written: Functions that only this library needs. One that is named like a NumPy function
             stands in for it.
         reserved: The other names that the file defines or calls.
+        product: The function that stands in for `@`, if any.
     """
 
-    def __init__(self, library: str, written: Mapping[str, str], reserved: Iterable[str]) -> None:
-        self.library = library
+    def __init__(
+        self, library: str, written: Mapping[str, str], reserved: Iterable[str], product: str
+    ) -> None:
+        self.library, self.product = library, product
         self.written = written
         self.modules: set[str] = {"functools", "math"}
         self._reserved = set(reserved)
@@ -110,6 +113,12 @@ class _Specializer(ast.NodeTransformer):
                 return ast.Call(ast.Name(called), [self.visit(each) for each in rest], keywords)
         return self.generic_visit(node)
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.MatMult) and self._helpers.product:
+            return ast.Call(ast.Name(self._helpers.product), [node.left, node.right], [])
+        return node
+
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         match node:
             case ast.Attribute(ast.Name(self._library), name) if name in self._helpers.written:
@@ -142,7 +151,12 @@ class _Specializer(ast.NodeTransformer):
 
 
 def _definition(function: Callable[..., Any], name: str) -> ast.FunctionDef:
-    """The syntax tree of a function or a lambda, as a `def` without annotations."""
+    """A new syntax tree of a function or a lambda, as a `def` without annotations."""
+    return cast(ast.FunctionDef, ast.parse(_source(function, name)).body[0])
+
+
+@lru_cache(maxsize=256)
+def _source(function: Callable[..., Any], name: str) -> str:
     try:
         module = _parse("".join(inspect.findsource(function)[0]))
         code = function.__code__
@@ -171,7 +185,7 @@ def _definition(function: Callable[..., Any], name: str) -> ast.FunctionDef:
     assert isinstance(definition, ast.FunctionDef)
     definition.args = found.args
     definition.body = found.body if isinstance(found, ast.FunctionDef) else [ast.Return(found.body)]
-    return definition
+    return ast.unparse(ast.fix_missing_locations(definition))
 
 
 @lru_cache(maxsize=8)

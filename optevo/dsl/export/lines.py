@@ -140,18 +140,10 @@ class _Writer:
         self._viewed.update(outside)
         names = self._assigned(choice.outcomes)
         lines = []
-        heads = ("def then():", "def otherwise():") if choice.traced else (f"if {test}:", "else:")
-        for head, (body, values) in zip(heads, sides, strict=True):
-            changed = {name: x for name, x in zip(names, values, strict=True) if name != x}
-            if choice.traced:
-                body.append(f"return [{', '.join(values)}]")
-            elif changed:
-                body.append(f"{', '.join(changed)} = {', '.join(changed.values())}")
-            if body or head != "else:":
-                lines += [head, *(f"    {line}" for line in body or ["pass"])]
-        if choice.traced:
-            lines.append(f"[{', '.join(names)}] = choose({test}, then, otherwise, {weights}.dtype)")
-        return lines
+        for head, (body, values) in zip(("then", "otherwise"), sides, strict=True):
+            body.append(f"return [{', '.join(values)}]")
+            lines += [f"def {head}():", *(f"    {line}" for line in body)]
+        return [*lines, f"[{', '.join(names)}] = choose({test}, then, otherwise, {weights})"]
 
     def _side(self, values: list[Value], outside: list[Value]) -> tuple[list[str], list[str]]:
         """It leaves what is outside as it is, since either side may be the one that runs."""

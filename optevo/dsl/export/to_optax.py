@@ -11,9 +11,9 @@ from optevo.dsl.export.translator import Translator, infix
 from optevo.dsl.ops import Op
 from optevo.dsl.shapes import Shape
 
-_CHOOSE = '''def choose(condition, then, otherwise, dtype):
+_CHOOSE = '''def choose(condition, then, otherwise, w):
     """Runs only the side that is taken."""
-    sides = [lambda f=f: [jnp.asarray(x, dtype) for x in f()] for f in (then, otherwise)]
+    sides = [lambda f=f: [jnp.asarray(x, w.dtype) for x in f()] for f in (then, otherwise)]
     if isinstance(condition, jax.core.Tracer):
         return jax.lax.cond(condition != 0, *sides)
     return sides[0]() if condition else sides[1]()  # Outside jit, a cond compiles at every call.'''
@@ -28,11 +28,14 @@ class OptaxTranslator(Translator):
     copied = MappingProxyType(
         {
             "layouts": ("layouts.trees:settled_in", "layouts.trees:tensors_of_model"),
-            "progress": ("engines.optax_state:progress_after",),
+            "always": ("engines.optax_conventions:conventional", "settings:check_settings"),
+            "summed_decay": ("settings:refuse_mask",),
+            "progress": ("engines.optax_state:progress_after", "settings:check_total_steps"),
+            "rateless": ("settings:refuse_rate",),
             "evaluation": ("engines.optax_state:evaluation_weights",),
         }
     )
-    reserved_keywords = frozenset({"learning_rate", "transformation"})
+    reserved_keywords = frozenset({"learning_rate", "transformation", "mask", "refuse_mask"})
 
     def rule(self) -> Rule:
         update, *following = self.run()

@@ -1,4 +1,4 @@
-"""The rule in PyTorch, where each call is a pass over memory and each new tensor a costly one.
+"""The rule over a `Batch` of PyTorch tensors, where each call is a pass over memory.
 
 So values are overwritten once they are dead, scalars stay Python floats, and a sum takes in the
 product or quotient that it adds, as in `torch.optim`. An op with no idiom here runs as its kernel.
@@ -6,42 +6,26 @@ product or quotient that it adds, as in `torch.optim`. An op with no idiom here 
 
 from collections.abc import Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from optevo.dsl.analysis.typecheck import join
 from optevo.dsl.export.expression import Expression, Value, is_number, shape_of
-from optevo.dsl.export.facts import complements, fits_float32, floor_of, memory_of
+from optevo.dsl.export.facts import complements, fits_float32, floor_of, may_be, memory_of
 from optevo.dsl.export.helpers import shape_source
 from optevo.dsl.export.lines import Rule, write_rule
 from optevo.dsl.export.translator import Translator, fields, infix
-from optevo.dsl.ops import Op
-from optevo.dsl.program import LR, WEIGHT_DECAY
+from optevo.dsl.ops import Fact, Op
 from optevo.dsl.shapes import Shape
 
 _WRITTEN = {
     "cbrt": """def cbrt(x):
     return x.sign() * x.abs() ** (1 / 3)""",
-    "quotient": """def quotient(x, y):
-    return x / y if y else 0.0""",
-    "scalar": '''@functools.lru_cache(maxsize=256)
-def scalar(function, *numbers):
-    """A function of floats that gives infinity or NaN where Python's own would raise."""
-    return function(*torch.tensor(numbers, dtype=torch.float64, device="cpu")).item()''',
-    "in_range": '''def in_range(x):
-    """PyTorch refuses a coefficient that is too large for float32, unless it is infinite."""
-    return x if abs(x) < 3.4e38 else x * math.inf''',
-    "symmetric": '''def symmetric(gram):
-    """A product can round its two halves differently, and a rule that iterates may magnify that."""
-    return (gram + gram.T).mul_(0.5)''',
-    "divisor": '''def divisor(y, floor=0.0):
-    """Puts infinity for each zero of `y`, which is at least `floor`, so that x / 0 gives 0."""
-    if floor == 0:
-        return torch.threshold_(y, 0.0, math.inf)
-    return y if floor > 1e-37 else y.masked_fill_(y == 0, math.inf)''',
 }
+_CALLED = ("each", "choose", "shrink", "scalar", "quotient", "in_range", "divisor")
+_PRODUCTS = ("stacked", "in_half", "product")
 _METHODS = {"abs": "abs{}()", "sign": "sign{}()", "exp": "exp{}()", "sqrt": "abs{}().sqrt_()"}
-_IN_PLACE = {"add": "add_", "subtract": "sub_", "multiply": "mul_", "divide": "div_"}
-_IN_PLACE |= {"remainder": "remainder_"}
+_NAMES = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "addcdiv": "div"}
+_COMPARISONS = {"<": "lt", "<=": "le", "==": "eq"}
 
 
 class _Term(NamedTuple):
@@ -54,21 +38,25 @@ class _Term(NamedTuple):
 
 class TorchTranslator(Translator):
     library, written, traces = "torch", MappingProxyType(_WRITTEN), False
-    file_names = ("Optimizer", "zip", "range", "sum", "abs", "super", "layers_of", "put_back")
+    product = "product"
+    file_names = ("Optimizer", "zip", "range", "sum", "abs", "super")
     copied = MappingProxyType(
         {
-            "layouts": (
-                "layouts.modules:settled_for",
-                "layouts.modules:tensors_of_module",
-                "layouts.modules:models_behind",
-            )
+            "always": ("engines.torch_optimizer:RuleOptimizer",),
+            "layouts": ("engines.torch_layers:LayerOptimizer", "layouts.modules:tensors_of_module"),
+            **{name: (f"engines.torch_batch:{name}",) for name in _CALLED},
+            **{name: (f"engines.torch_products:{name}",) for name in _PRODUCTS},
         }
     )
-    # The last four are keys of a parameter group, where the constants live too.
+    # Besides the signature's names, the keys of a parameter group, where the constants live too.
     reserved_keywords = frozenset(
-        {"self", "super", "params", "model", "hasattr", "models_behind", "settled_for", "NEEDS"}
+        {"self", "super", "params", "model", "betas", "maximize", "agreed"}
         | {"param_names", "initial_lr", "differentiable", "output_axis"}
     )
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._addends: dict[Value, tuple[_Term, _Term]] = {}
 
     def rule(self) -> Rule:
         """Takes the update from the weights itself, and gives only the slots."""
@@ -76,23 +64,40 @@ class TorchTranslator(Translator):
         slots: list[Value] = []
         for slot, value in zip(self.slots, following, strict=True):
             slots.append(self._stored(self._whole(value, slot.shape), slots, slot.name))
-        effects = list(self.totals)
-        if self.adds_decay and self.program.reads(self.program.weights):
-            update = self.decayed(update)
-        elif self.adds_decay:
-            operands = (self.weights, self.scalars[LR], self.scalars[WEIGHT_DECAY])
-            effects.append(Expression("if {2}:\n    {0}.mul_(1 - {1} * {2})", operands, owned=True))
-        step = self._fused(self.weights, self._term(self._tensor(update)), subtract=True)
+        shrink, term = self._decay_apart(self.decayed(update) if self.adds_decay else update)
+        step = self._fused(self.weights, term, subtract=True)
         step.template = step.in_place
-        return write_rule(self.inputs, slots, self.helpers.callable, [*effects, step])
+        effects = [*self.totals, *shrink, step]
+        return write_rule(
+            self.inputs, slots, {*self.helpers.callable, *_CALLED, *_PRODUCTS}, effects
+        )
+
+    def _decay_apart(self, update: Value) -> tuple[list[Value], _Term]:
+        """A multiple of the weights in the update shrinks them in place, which makes no tensor."""
+        whole, alone = self._term(self._tensor(update)), (self.weights,)
+        total = whole.tensors[0]
+        if whole.method != "add" or total.shared or total not in self._addends:
+            return [], whole
+        decay, rest = sorted(self._addends[total], key=lambda each: each.tensors != alone)
+        if decay.tensors != alone or any(may_be(x, self.weights) for x in rest.tensors):
+            return [], whole
+        for tensor in rest.tensors:  # On lines of their own, they see the weights as they were.
+            tensor.name = tensor.name or tensor.spare_name
+        rate, scale = (self._times(whole.scale, each.scale) for each in (decay, rest))
+        shrink = Expression("shrink({0}, {1})", (self.weights, rate), owned=True)
+        return [shrink], rest._replace(scale=scale)
+
+    def _times(self, x: Value, y: Value) -> Value:
+        return y if x == 1 else x if y == 1 else self.call("multiply", x, y)
 
     def spread(self, value: Value, shape: Shape = Shape.TREE) -> Value:
-        like = "_as({1})" if shape is Shape.TREE else f"({shape_source(shape, '{1}.shape')})"
-        return Expression("{0:atom}.expand" + like, (self._tensor(value), self.weights), shape)
+        size = shape_source(shape, "{1}.tensors[0].shape")
+        call = "expand_as, {0}, {1}" if shape is Shape.TREE else "expand, {0}, " + size
+        return Expression(f"each(torch.Tensor.{call})", (self._tensor(value), self.weights), shape)
 
     def outcome(self, sides: Sequence[Value | None], *, stored: bool) -> list[Value]:
         given = [each or 0.0 for each in sides]
-        if None in sides or all(map(is_number, given)):
+        if all(map(is_number, given)):
             return given
         whole = [self._whole(each, join([*map(shape_of, given)])) for each in given]
         # Copied here, a slot that one side leaves as it is costs that side nothing.
@@ -107,15 +112,17 @@ class TorchTranslator(Translator):
             return self.operator(op, operands) or self._of_numbers(op, operands)
         if op.name == "divide" and (quotient := self._quotient(*operands)):
             return quotient
-        if op.symbol in ("<", "<=", "=="):
-            template = f"({{0:sum}} {op.symbol} {{1:sum}}).to({{2}}.dtype)"
-            shape = join([*map(shape_of, operands)])
-            return Expression(template, (*operands, self.weights), shape, owned=True)
-        if written := self.operator(op, operands):
+        if op.symbol in _COMPARISONS:
+            template = f"each(torch.{_COMPARISONS[op.symbol]}, {{0}}, {{1}}).typed_as({{2}})"
+            given = self._tensor(operands[0]), operands[1], self.weights
+            return Expression(template, given, join([*map(shape_of, operands)]), owned=True)
+        if op.name != "remainder" and (written := self.operator(op, operands)):
             return self._arithmetic(written)
         tensors = tuple(self._tensor(each) for each in operands)
         if op.name == "power":
-            return infix("**", op.name, *tensors)
+            return Expression(
+                "{0:atom}.pow({1})", tensors, join([*map(shape_of, tensors)]), owned=True
+            )
         if op.name in _METHODS:
             new, in_place = ("{0:atom}." + _METHODS[op.name].format(mark) for mark in ("", "_"))
             return Expression(new, tensors, tensors[0].shape, owned=True, in_place=in_place)
@@ -123,15 +130,17 @@ class TorchTranslator(Translator):
 
     def function(self, op: Op, operands: Sequence[Value]) -> Expression:
         call = super().function(op, operands)
-        if op.name in ("left_gram", "right_gram"):
-            return Expression("symmetric({0})", (call,), call.shape, owned=True)
+        name = self.helpers.for_op(op)
+        if Fact.LAYOUT in op.facts and op.result is Shape.TENSOR:
+            call.template = name + "({0:atom}.tensors[0])"
+        else:
+            way = "in_half" if op.name == "orthogonalize" else "stacked" if op.products else "each"
+            call.template = f"{way}({name}, {fields(operands)})"
         return call
 
     def _of_numbers(self, op: Op, operands: Sequence[Value]) -> Expression:
         if op.name == "divide":
             template = "quotient({0}, {1})"
-        elif op.name == "where":
-            template = "({1} if {0} else {2})"
         else:
             function = "torch.pow" if op.name == "power" else self.helpers.for_op(op)
             template = f"scalar({function}, {fields(operands)})"
@@ -140,7 +149,7 @@ class TorchTranslator(Translator):
     def _tensor(self, value: Value) -> Expression:
         if isinstance(value, Expression) and not value.number:
             return value
-        return Expression("{0}.new_tensor({1})", (self.weights, value), owned=True)
+        return Expression("{0}.filled({1})", (self.weights, value), owned=True)
 
     def _stored(self, tensor: Expression, others: Sequence[Value], name: str) -> Expression:
         """A slot is overwritten in the next step, so it must share its memory with nothing."""
@@ -168,23 +177,25 @@ class TorchTranslator(Translator):
         new, in_place = f"divisor({{0:atom}}.clone(){rest})", f"divisor({{0}}{rest})"
         safe = Expression(new, operands, y.shape, owned=True, in_place=in_place)
         safe.spare_name = y.spare_name = "denominator"
-        return self._arithmetic(infix("/", "addcdiv", x, safe), "div_")
+        return self._arithmetic(infix("/", "addcdiv", x, safe))
 
-    def _arithmetic(self, written: Expression, method: str = "") -> Expression:
+    def _arithmetic(self, written: Expression) -> Expression:
         """An operator over a tensor, in the form that takes the fewest passes."""
         match written.meaning:
             case ("add" | "subtract" as op, x, y) if not is_number(x) and not is_number(y):
                 if fused := self._sum(x, y, subtract=op == "subtract"):
                     return fused
             case "negative", _:
-                written.in_place = "{0:atom}.neg_()"
-                return written
+                return _method("neg", "", written.operands, written.shape, written.meaning)
         name = written.meaning[0]
         if name in ("add", "multiply"):
             written.operands = tuple(sorted(written.operands, key=self._is_worth_keeping))
-        if not is_number(written.operands[0]):
-            written.in_place = f"{{0:atom}}.{method or _IN_PLACE[name]}({{1}})"
-        return written
+        if is_number(written.operands[0]):
+            negated = _method("neg", "", written.operands[1:], written.shape)
+            return _method(
+                "add", "{1}", (negated, written.operands[0]), written.shape, written.meaning
+            )
+        return _method(_NAMES[name], "{1}", written.operands, written.shape, written.meaning)
 
     def _is_worth_keeping(self, value: Value) -> tuple[int, bool]:
         """Sorts first the operand that an in-place op can most likely overwrite."""
@@ -200,9 +211,13 @@ class TorchTranslator(Translator):
             operands = (*second.tensors, *first.tensors, self._coefficient(first.scale))
             return _method("lerp", "{1}, {2}", operands, Shape(x.shape | y.shape))
         if not subtract and self._saving(first) > self._saving(second):
-            x, second = y, first
-        plain = second.scale == 1 and second.method == "add"
-        return None if plain else self._fused(x, second, subtract=subtract)
+            x, first, second = y, second, first
+        if second.scale == 1 and second.method == "add":
+            return None
+        total = self._fused(x, second, subtract=subtract)
+        if not subtract:
+            self._addends[total] = first, second
+        return total
 
     def _saving(self, term: _Term) -> int:
         """The passes saved by fusing `term`. A slot's decay is better left to be done in place."""
@@ -238,7 +253,7 @@ class TorchTranslator(Translator):
             inner, factor = sorted(tensor.operands, key=is_number)
             if not is_number(factor) or not isinstance(inner, Expression):
                 break
-            scale, tensor = factor if scale == 1 else self.call("multiply", scale, factor), inner
+            scale, tensor = self._times(scale, factor), inner
         return scale, tensor
 
     def _coefficient(self, number: Value) -> Value:
@@ -251,6 +266,14 @@ def _copy(tensor: Expression) -> Expression:
     return Expression("{0:atom}.clone()", (tensor,), tensor.shape, owned=True)
 
 
-def _method(name: str, arguments: str, operands: tuple[Value, ...], shape: Shape) -> Expression:
+def _method(
+    name: str,
+    arguments: str,
+    operands: tuple[Value, ...],
+    shape: Shape,
+    meaning: tuple[Any, ...] = (),
+) -> Expression:
     new, in_place = (f"{{0:atom}}.{name}{mark}({arguments})" for mark in ("", "_"))
-    return Expression(new, operands, shape, owned=True, in_place=in_place, meaning=(name,))
+    return Expression(
+        new, operands, shape, owned=True, in_place=in_place, meaning=meaning or (name,)
+    )

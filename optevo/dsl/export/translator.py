@@ -45,16 +45,19 @@ class Translator(ABC):
     Attributes:
         adds_decay: Whether `weight_decay` is not the program's own but is decoupled decay.
         slots: Those that this role uses.
+        diverges: Whether layers of one shape may take different sides of a choice.
         totals: The whole-tree sums that the rule yields.
     """
 
     library: ClassVar[str]
     written: ClassVar[Mapping[str, str]]
     """The functions that only this library needs."""
+    product: ClassVar[str] = ""
+    """The function that its kernels call in place of `@`."""
     file_names: ClassVar[tuple[str, ...]]
     """What else its files define or call."""
     copied: ClassVar[Mapping[str, tuple[str, ...]]]
-    """For each feature, the definitions of this package that a file with it carries."""
+    """For each feature or called name, the definitions of this package that a file carries."""
     reserved_keywords: ClassVar[frozenset[str]]
     """What a constant cannot be called in the exported signature."""
     traces: ClassVar[bool]
@@ -67,6 +70,7 @@ class Translator(ABC):
         if self.adds_decay:
             self.constants[WEIGHT_DECAY] = 0.0
         self.totals: list[Value] = []
+        self.diverges = False
         self.weights = Expression("", shape=Shape.TREE, name=program.weights)
         self.gradient = Expression("", shape=Shape.TREE, name=program.gradient)
         self._plan = plan(program).on(role)
@@ -146,6 +150,7 @@ class Translator(ABC):
         if not isinstance(condition, Expression):
             self._block(branch.then if condition else branch.otherwise, values)
             return
+        self.diverges |= condition.shape is Shape.TENSOR and not condition.number
         start, scopes = Expression("").order, [dict(values), dict(values)]
         for side, scope in zip(branch[1:], scopes, strict=True):
             self._block(side, scope)
@@ -157,7 +162,7 @@ class Translator(ABC):
         sides = tuple([pair[side] for pair in pairs.values()] for side in (0, 1))
         read = reachable([self.weights, *sides[0], *sides[1]], start)
         outside = [each for each in read if each.order < start]
-        choice = Choice("", (condition, *outside), sides=sides, traced=self.traces)
+        choice = Choice("", (condition, *outside), sides=sides)
         for name, pair in pairs.items():
             shape = join([shape_of(each) for each in pair])
             outcome = Expression("", (choice,), shape, number=all(map(is_number, pair)))

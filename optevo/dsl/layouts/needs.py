@@ -44,15 +44,15 @@ def check_settled(program: Program, tensors: Sequence[Tensor]) -> None:
 
 def layer_ops(program: Program, role: Role) -> set[str]:
     """The primitives that the program applies to each layer of a tensor of this role."""
-    return {op.name for op in _primitives(program, role) if op.scope is Scope.TENSOR}
+    return {op.name for op in primitives_of(program, role) if op.scope is Scope.TENSOR}
 
 
 def _rule_for(program: Program, role: Role) -> tuple[Any, ...]:
-    roles = [op.kernel for op in _primitives(program, role) if op.scope is Scope.ROLE]
+    roles = [op.kernel for op in primitives_of(program, role) if op.scope is Scope.ROLE]
     return plan(program).on(role).steps, [kernel(np, role) for kernel in roles if kernel]
 
 
-def _primitives(program: Program, role: Role) -> list[Op]:
+def primitives_of(program: Program, role: Role) -> list[Op]:
     found: list[Op] = []
     for step in plan(program).on(role).steps:
         op = OPS[step.statement.op]

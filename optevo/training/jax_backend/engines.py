@@ -1,13 +1,12 @@
 """The ways to apply an update rule inside the training loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
-import optax
 
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.engines import traced
@@ -15,7 +14,7 @@ from optevo.dsl.engines.bytecode import Capacity
 from optevo.dsl.engines.encoder import encode
 from optevo.dsl.engines.interpreter import Interpreter
 from optevo.dsl.library import BUILT_IN, built_in
-from optevo.dsl.program import EVAL_WEIGHTS, LR, Program, Statement
+from optevo.dsl.program import EVAL_WEIGHTS, Program, Statement
 from optevo.dsl.tensors import Tensor
 
 Leaves = list[jax.Array]
@@ -93,35 +92,6 @@ class Traced:
 
     def eval_weights(self, data: Any, state: Any) -> Leaves | None:
         return dict(zip(self.program.slots, state[1], strict=True)).get(EVAL_WEIGHTS)
-
-
-@dataclass(frozen=True)
-class Outside:
-    """Runs an optax optimizer, which `make` builds from a learning rate and named constants."""
-
-    make: Callable[..., Any]
-
-    def start(self, data: Any, weights: Leaves) -> Any:
-        return weights, self._optimizer(data, 1.0).init(weights)
-
-    def step(self, data: Any, state: Any, gradient: Leaves, clock: Clock) -> Any:
-        updates, kept = self._optimizer(data, clock.factor).update(gradient, state[1], state[0])
-        return [w + u for w, u in zip(state[0], updates, strict=True)], kept
-
-    def eval_weights(self, data: Any, state: Any) -> Leaves | None:
-        weights, kept = state
-        for part in jax.tree.leaves(kept, is_leaf=_is_schedule_free):
-            if _is_schedule_free(part):
-                return list(optax.contrib.schedule_free_eval_params(part, weights))
-        return None
-
-    def _optimizer(self, settings: Any, factor: Any) -> Any:
-        constants = {name: value for name, value in settings.items() if name != LR}
-        return self.make(settings[LR] * factor, **constants)
-
-
-def _is_schedule_free(state: Any) -> bool:
-    return isinstance(state, optax.contrib.ScheduleFreeState)
 
 
 def is_better_traced(program: Program) -> bool:

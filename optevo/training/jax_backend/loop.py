@@ -11,15 +11,10 @@ from jax import lax
 from optevo.dsl.engines.optax_state import progress_after
 from optevo.proxy_tasks.schedules import schedule
 from optevo.proxy_tasks.task import Task, Tree
+from optevo.training.course import BLOCK, GROWTH_LIMIT
 from optevo.training.jax_backend.engines import Clock, Engine, Leaves
 
 T = TypeVar("T")
-
-GROWTH_LIMIT = 2.0**24
-"""Weights that have grown by this much leave no trace of their initial values in float32."""
-
-_BLOCK = 16
-"""Steps between checks for divergence. Their random numbers are drawn at once, which is faster."""
 
 
 def jit(function: Callable[..., T], *, scores: bool = False, **options: Any) -> Callable[..., T]:
@@ -51,15 +46,15 @@ class Loop:
     """The program's data, the seed and the length of a run are all arguments, not constants."""
 
     def __init__(self, task: Task, engine: Engine, as_parameters: Callable[[Leaves], Tree]) -> None:
-        self._task, self._engine, self._as_parameters = task, engine, as_parameters
+        self._task, self.engine, self._as_parameters = task, engine, as_parameters
         self.start = jit(self._start)
         self.advance = jit(self._advance, donate_argnums=0)
         self.is_compiled = False
 
     def _start(self, data: Any, weights: Leaves, model: Tree) -> Progress:
         allowed = GROWTH_LIMIT * jnp.maximum(1.0, _largest(weights))
-        rule = self._engine.start(data, weights)
-        scored = self._engine.eval_weights(data, rule) and weights
+        rule = self.engine.start(data, weights)
+        scored = self.engine.eval_weights(data, rule) and weights
         return Progress(jnp.int32(0), jnp.bool_(True), allowed, rule, model, scored)
 
     def _advance(
@@ -71,26 +66,26 @@ class Loop:
 
         def step(batch_of: Any, keys: jax.Array, count: jax.Array, carry: Any) -> Any:
             rule, model, total = carry
-            batch = batch_of(count % _BLOCK)
+            batch = batch_of(count % BLOCK)
 
             def loss(weights: Leaves) -> tuple[jax.Array, Tree]:
                 parameters = self._as_parameters(weights)
-                dropout = keys[count % _BLOCK]
+                dropout = keys[count % BLOCK]
                 return task.loss_and_state(parameters, model, batch, dropout, training=True)
 
             (value, model), gradient = jax.value_and_grad(loss, has_aux=True)(rule[0])
             clock = Clock(factor(count), count + 1, progress_after(count, steps))
-            rule = self._engine.step(data, rule, gradient, clock)
+            rule = self.engine.step(data, rule, gradient, clock)
             return rule, model, total + value.astype(jnp.float32)
 
         def block(now: Progress) -> Progress:
-            number = now.updates // _BLOCK
-            keys = jax.random.split(jax.random.fold_in(key, number), (2, _BLOCK))
-            end = jnp.minimum(stop, (number + 1) * _BLOCK)
+            number = now.updates // BLOCK
+            keys = jax.random.split(jax.random.fold_in(key, number), (2, BLOCK))
+            end = jnp.minimum(stop, (number + 1) * BLOCK)
             body = partial(step, _batches(task, train, keys[0]), keys[1])
             carry = now.rule, now.model, jnp.float32(0)
             rule, model, total = lax.fori_loop(now.updates, end, body, carry)
-            scored = self._engine.eval_weights(data, rule)
+            scored = self.engine.eval_weights(data, rule)
             small = _largest([*rule[0], *(scored or [])]) <= now.largest_allowed
             healthy = small & jnp.isfinite(total)
             return Progress(end, healthy, now.largest_allowed, rule, model, scored)
@@ -118,7 +113,7 @@ def _batches(task: Task, train: Tree, keys: jax.Array) -> Callable[[jax.Array], 
     examples = len(jax.tree.leaves(train)[0])
     if task.batch_size >= examples:
         return lambda _: train
-    chosen = jax.random.randint(keys[0], (_BLOCK, task.batch_size), 0, examples)
+    chosen = jax.random.randint(keys[0], (BLOCK, task.batch_size), 0, examples)
     return lambda position: jax.tree.map(lambda array: array[chosen[position]], train)
 
 

@@ -1,4 +1,4 @@
-"""Scores weights on held-out data, and notices when float32 can no longer be trusted to."""
+"""Scores weights on held-out data."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -9,21 +9,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from optevo.proxy_tasks.task import Task, Tree
+from optevo.training.course import JITTER
 from optevo.training.jax_backend.engines import Leaves
 from optevo.training.jax_backend.loop import jit
-
-JITTER = 1e-4
 
 
 class Scorer:
     def __init__(self, task: Task, as_parameters: Callable[[Leaves], Tree]) -> None:
         self._task, self._as_parameters = task, as_parameters
         self._score = jit(self._score_chunk, scores=True)
-        self._jittered = jit(_jittered)
+        self.jittered = jit(_jittered)
         self._key = jax.random.key(0)
 
-    def score(self, weights: Leaves, model: Tree, *, test: bool = False) -> tuple[float, float]:
+    def score(
+        self, weights: Leaves, model: Tree, *, test: bool = False
+    ) -> tuple[float, float] | None:
         """The loss and the metric, which is NaN if the task has none."""
+        if test and self._task.test is None:
+            return None
         chunks = self._test if test else self._validation
         scores = [self._score(weights, model, chunk, self._key) for chunk in chunks]
         sizes = [len(jax.tree.leaves(chunk)[0]) for chunk in chunks]
@@ -34,16 +37,6 @@ class Scorer:
     def sample_loss(self, weights: Leaves, model: Tree) -> float:
         """The loss on a small part of the validation split."""
         return float(np.asarray(self._score(weights, model, self._validation[0], self._key))[0])
-
-    def is_trustworthy(self, weights: Leaves, model: Tree, initial_loss: float) -> bool:
-        """Whether the loss stays put when each weight moves by a ten-thousandth.
-
-        Equal weights of 50 make all of a small network's logits equal and so large that a common
-        form of cross-entropy rounds to zero. No bound on the weights can rule that out.
-        """
-        loss = self.sample_loss(weights, model)
-        moved = self.sample_loss(self._jittered(weights), model)
-        return abs(moved - loss) <= max(abs(initial_loss), abs(loss), 1e-3)
 
     @cached_property
     def _validation(self) -> list[Tree]:

@@ -1,0 +1,96 @@
+"""Trains contestants on a `TorchTask`. Nothing is compiled."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from optevo.dsl.layouts.needs import check_settled
+from optevo.proxy_tasks import torch_trace
+from optevo.proxy_tasks.facts import TaskFacts
+from optevo.proxy_tasks.task import TorchTask
+from optevo.proxy_tasks.torch_model import seeded, splits_of, tensors_of_task
+from optevo.proxy_tasks.user_code import blaming
+from optevo.training.contestant import ProgramContestant
+from optevo.training.result import Result
+from optevo.training.torch_backend.loop import Loop, is_out_of_memory
+from optevo.training.torch_backend.optimizers import of_outside, of_program
+from optevo.training.trial import Trial
+
+
+class Trainer:
+    """The `Backend` of one task."""
+
+    def __init__(self, task: TorchTask) -> None:
+        self.task, self.tensors, self._splits = task, tensors_of_task(task), splits_of(task)
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._initial_losses: dict[int, float] = {}
+        if self.device.type == "cuda":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # Or sums vary by run.
+            torch.cuda.init()
+
+    def describe(self, name: str, origin: str) -> TaskFacts:
+        task, examples = self.task, self._splits["train"].examples
+        with self._guarded():
+            flops = torch_trace.torch_flops(task)
+            digests = torch_trace.data_digest(task), torch_trace.code_digest(task)
+        sizes = int(task.steps), int(task.batch_size), self.tensors, examples, flops
+        return TaskFacts(name, origin, *sizes, *digests, str(torch.__version__), library="torch")
+
+    def context(self) -> None:
+        """Python can do what no trace shows, so no other run may take these results for its own."""
+
+    def train(self, trial: Trial) -> Result:
+        if isinstance(contestant := trial.contestant, ProgramContestant):
+            check_settled(contestant.rule, self.tensors)
+        with self._guarded(), seeded(trial.seed):
+            loop = Loop(self.task, self._splits, trial, self.device)
+            if trial.seed not in self._initial_losses:
+                self._initial_losses[trial.seed] = loop.sample_loss()
+            loop.initial_loss = self._initial_losses[trial.seed]
+            if isinstance(contestant, ProgramContestant):
+                made = of_program(contestant.rule, loop.model, self.task.tensors)
+                made.param_groups[0]["total_steps"] = trial.steps
+                return replace(loop.result([made], scheduled=made.FIXED_RATE is None), state=None)
+            with blaming(f"{self.task.label} with {contestant.name}"):
+                try:
+                    optimizers = of_outside(contestant, loop.model)
+                except (ValueError, AssertionError):
+                    if not contestant.is_moved:
+                        raise
+                    return Result("diverged")  # The tuner has left the range that it accepts.
+                return loop.result(optimizers)
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """On one thread and in full float32, so that a run repeats, and then as before."""
+        with ExitStack() as stack:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+            if self.device.type == "cuda":
+                _repeatable_on_gpu(stack)
+            try:
+                with blaming(self.task.label), torch.enable_grad():
+                    yield
+            except ValueError as error:
+                cause: Any = error
+                while cause := cause.__cause__:
+                    if is_out_of_memory(cause):
+                        raise MemoryError from error
+                raise
+
+
+def _repeatable_on_gpu(stack: ExitStack) -> None:
+    backends: Any = torch.backends
+    for owner in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
+        stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+        owner.fp32_precision = "ieee"
+    stack.callback(setattr, backends.cudnn, "benchmark", backends.cudnn.benchmark)
+    backends.cudnn.benchmark = False
+    was = torch.are_deterministic_algorithms_enabled()
+    warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    stack.callback(torch.use_deterministic_algorithms, was, warn_only=warned)
+    torch.use_deterministic_algorithms(True, warn_only=True)
