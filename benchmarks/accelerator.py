@@ -1,59 +1,106 @@
-"""The interpreter, the traced path and batches of candidates, on whatever device JAX has.
+"""Every check and benchmark of the GPU path, in this process and in under ten minutes.
 
-    python benchmarks/accelerator.py [TASK...]
+    python -m benchmarks.accelerator [TASK]
 
-Times are for one new candidate with what it has to compile, over an already compiled traced run.
-A batch is the interpreter under `vmap`, with 16 different programs, and is divided by 16.
+It needs neither Ray nor pytest. Without a GPU, OPTEVO_SIDE_BY_SIDE=8 makes it check the same code
+on the CPU, where the timings mean nothing. It exits with 1 if a check fails.
 """
 
+import subprocess
 import sys
-
-import jax
-import numpy as np
-from timing import seconds, trainer
+import tempfile
+import time
+from importlib.util import find_spec
 
 import optevo
-from optevo.proxy_tasks.builtin import build
-from optevo.training.backend import backend_of
-from optevo.training.jax_backend import engines
-from optevo.training.jax_backend.loop import Loop
+from benchmarks.timing import seconds
+from optevo.dsl.analysis.prune import prune
+from optevo.training import backend, devices
+from optevo.training.contestant import ProgramContestant
+from optevo.training.trial import Trial
+from optevo.workers.jax_settings import NO_GPU, prefer_defaults
 
-NAMES = ("adamw", "lion", "rmsprop", "adabelief")
-BATCH = 16
+ON_ONE_CORE = """
+import sys, optevo
+from optevo.workers.cores import pin
+pin(1)
+print(min(each.seconds for each in optevo.evaluate(["lynx"] * 3, sys.argv[1])))
+"""
 
 
-def batched(task, programs):
-    key = jax.random.key(0)
-    weights, structure = jax.tree.flatten(task.init(key))
-    pairs = [engines.interpreted(each, backend_of(task).tensors) for each in programs]
-    loop = Loop(task, pairs[0][0], structure.unflatten)
+def check(name, holds):
+    print("ok  " if holds else "FAIL", name, flush=True)
+    return holds
 
-    def one(data, train):
-        start = loop.start.__wrapped__(data, weights, None)
-        return loop.advance.__wrapped__(start, data, train, key, task.steps, task.steps).weights
 
-    run = jax.jit(jax.vmap(one, in_axes=(0, None)))
-    data = jax.tree.map(lambda *each: np.stack(each), *(data for _, data in pairs))
-    arguments = jax.device_put((data, task.train))
-    jax.block_until_ready(run(*arguments))
-    return seconds(lambda: jax.block_until_ready(run(*arguments))) / len(programs)
+def children(count):
+    """Those of a short search from `lynx`, which is the first check of the whole path."""
+    changes = {"search.warm_start": ["lynx"], "search.lookahead": count, "search.heat": False}
+    changes |= {"search.tasks": ["mlp"], "search.seeds": 1, "search.timed_on": []}
+    changes |= {"search.guard_tasks": []}
+    with tempfile.TemporaryDirectory() as folder:
+        run = optevo.run_search(
+            "default", folder, programs=2 * count, overrides=changes, funnel=False, workers=0
+        )
+        return [prune(run.program(n)) for n in range(count, 2 * count)]
+
+
+def on_one_core(task):
+    """The seconds that a run of `lynx` takes there, without scoring or compiling."""
+    variables = [f"{name}={value}" for name, value in NO_GPU.items()]
+    command = ["env", *variables, sys.executable, "-c", ON_ONE_CORE, task]
+    return float(subprocess.check_output(command))
+
+
+def with_jax(name):
+    from optevo.proxy_tasks.builtin import build
+
+    task, places = build(name), devices.most_side_by_side()
+    programs = [optevo.load("adamw"), *children(places)[1:]]
+    trials = [Trial(ProgramContestant(each), name, 0, task.steps) for each in programs]
+    found = backend.train_all(task, trials, of_search=True)
+    began = time.perf_counter()
+    again = backend.train_all(task, trials[::-1], of_search=True)[::-1]
+    each = (time.perf_counter() - began) / len(trials)
+    alone = backend.train(task, trials[0])
+    with devices.only_cpu():
+        on_cpu = backend.train(task, trials[0])
+    sound = [trial for trial, x in zip(trials, found, strict=True) if x.status == "ok"][1:4]
+    compiling = sum(seconds(backend.train, task, trial) for trial in sound) / len(sound)
+    print(f"{name}: {1 / each:.1f} candidates a second, {places} side by side. That is")
+    print(
+        f"  {compiling / each:.1f}x compiling each, and {on_one_core(name) / each:.1f}x one core."
+    )
+    return [
+        check("a run repeats, whoever is beside it", found == again),
+        check("a run alone repeats", alone == backend.train(task, trials[0])),
+        check("side by side agrees with alone", abs(found[0].loss / alone.loss - 1) < 1e-3),
+        check("the device agrees with the CPU", abs(alone.loss / on_cpu.loss - 1) < 1e-3),
+    ]
+
+
+def with_torch():
+    from examples.torch_gpt import task
+
+    first, again = optevo.evaluate(["lynx", "lynx"], task)
+    with devices.only_cpu():
+        [on_cpu] = optevo.evaluate(["lynx"], task)
+    print(
+        f"PyTorch on {backend.backend_of(task).kind}: {on_cpu.seconds / again.seconds:.1f}x a core"
+    )
+    return [
+        check("a PyTorch run repeats", first == again),
+        check("PyTorch agrees with the CPU", abs(first.loss / on_cpu.loss - 1) < 0.02),
+    ]
 
 
 def main():
-    print(jax.devices()[0].device_kind, "with JAX", jax.__version__)
-    programs = [optevo.load(name) for name in NAMES]
-    for name in sys.argv[1:] or ("mlp", "lm"):
-        train = trainer(build(name))
-        for traced in (True, False):
-            train(optevo.load("adam"), traced=traced)
-        times = {
-            "traced, compiling each": np.median([seconds(train, p, traced=True) for p in programs]),
-            "interpreter": np.median([seconds(train, p, traced=False) for p in programs]),
-            "batch": batched(build(name), programs * (BATCH // len(programs))),
-        }
-        floor = np.median([seconds(train, p, traced=True) for p in programs])
-        ratios = ", ".join(f"{label} {value / floor:.1f}x" for label, value in times.items())
-        print(f"{name}: compiled {floor * 1e3:.0f} ms; {ratios}", flush=True)
+    prefer_defaults()
+    if not devices.most_side_by_side():
+        sys.exit(devices.advice() or "JAX has no GPU; set OPTEVO_SIDE_BY_SIDE=8 to use the CPU")
+    print("JAX trains on", devices.jax_gpu() or devices.cpu_kind(), flush=True)
+    checks = with_jax(sys.argv[1] if sys.argv[1:] else "lm-10x")
+    sys.exit(not all([*checks, *(with_torch() if find_spec("torch") else [])]))
 
 
 if __name__ == "__main__":

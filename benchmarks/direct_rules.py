@@ -3,6 +3,7 @@
 Each takes one tensor's weights, gradient and state, and gives its direction and next state.
 """
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
@@ -108,7 +109,7 @@ def kl_shampoo(w, g, state, t, role):
 
 
 def optimizer(rule, roles):
-    """What makes an optax optimizer of a list of matrices and vectors from a learning rate."""
+    """What makes an optax optimizer of a tree of matrices and vectors from a learning rate."""
 
     def each(weights, gradient, states, t):
         parts = zip(weights, gradient, states, roles, strict=True)
@@ -123,7 +124,11 @@ def optimizer(rule, roles):
             directions, states = each(weights, gradient, state[1], state[0] + 1)
             return [-lr * direction for direction in directions], (state[0] + 1, states)
 
-        return optax.GradientTransformation(init, update)
+        def on_tree(gradient, state, weights):
+            found, state = update(jax.tree.leaves(gradient), state, jax.tree.leaves(weights))
+            return jax.tree.structure(gradient).unflatten(found), state
+
+        return optax.GradientTransformation(lambda tree: init(jax.tree.leaves(tree)), on_tree)
 
     return make
 

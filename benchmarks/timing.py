@@ -1,7 +1,8 @@
 """What the benchmarks of a single training run share."""
 
 import time
-from types import SimpleNamespace
+from dataclasses import replace
+from functools import cache
 
 
 def seconds(function, *arguments, **options):
@@ -12,12 +13,18 @@ def seconds(function, *arguments, **options):
 
 def trainer(task):
     """Trains a program, or the optax optimizer that a function makes from `settings`."""
+    from optevo.dsl.program import Program
     from optevo.training.backend import backend_of
+    from optevo.training.contestant import ProgramContestant
+    from optevo.training.outside_loading import load_outside
     from optevo.training.trial import Trial
 
     def train(rule, traced=None, **settings):
-        contestant = SimpleNamespace(rule=rule, settings=settings)
+        if isinstance(rule, Program):
+            contestant = ProgramContestant(rule)
+        else:
+            contestant = replace(outside(rule), settings=settings)
         return backend.train(Trial(contestant, task.name, 0, task.steps), traced)
 
-    backend = backend_of(task)
+    backend, outside = backend_of(task), cache(load_outside)
     return train

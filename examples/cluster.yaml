@@ -2,10 +2,10 @@
 #
 #   pip wheel --no-deps --wheel-dir dist .
 #   ray up examples/cluster.yaml
-#   ray exec examples/cluster.yaml --tmux '~/optevo/bin/optevo search cluster --address auto'
+#   ray exec examples/cluster.yaml --tmux 'optevo search cluster --address auto'
 #   ray down examples/cluster.yaml
 #
-# Put in your own addresses and user. Every machine needs the same minor version of Python.
+# Put in your own addresses and user. Each machine needs python3 with its venv module.
 cluster_name: optevo
 auth_mode: token
 
@@ -25,17 +25,21 @@ file_mounts:
   ~/wheels: ./dist
 
 setup_commands:
-  - python3 -m venv ~/optevo
-  # On machines with an NVIDIA GPU, add "jax[cuda12]".
-  - ~/optevo/bin/pip install ~/wheels/optevo-*.whl "ray[default]"
+  # Ray refuses a node whose Python differs from the head's even in its patch version.
+  - python3 -m venv ~/optevo-tools && ~/optevo-tools/bin/pip install uv
+  - test -d ~/optevo || ~/optevo-tools/bin/uv venv --python 3.12.11 ~/optevo
+  # On machines with an NVIDIA GPU, add "jax[cuda13]".
+  - ~/optevo-tools/bin/uv pip install --python ~/optevo ~/wheels/optevo-*.whl "ray[default]"
+  # `ray down` runs a plain `ray stop` in an interactive shell.
+  - grep -q optevo/bin ~/.bashrc || echo 'export PATH="$HOME/optevo/bin:$PATH"' >> ~/.bashrc
 
 head_start_ray_commands:
-  - ~/optevo/bin/ray stop
+  - ray stop
   # One core is kept back for the search itself.
   - >-
-    ~/optevo/bin/ray start --head --port=6379 --num-cpus=$(($(nproc) - 1))
+    ray start --head --port=6379 --num-cpus=$(($(nproc) - 1))
     --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
-  - ~/optevo/bin/ray stop
-  - ~/optevo/bin/ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

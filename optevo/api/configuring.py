@@ -18,6 +18,8 @@ from optevo.training.contestant import ProgramContestant
 from optevo.training.outside import is_outside
 from optevo.training.outside_loading import add_outside
 
+IDLE_WITHOUT_WORKERS = ["workers.cpus", "workers.job_timeout"]
+
 
 def combined(overrides: Mapping[str, Any] | None, options: Mapping[str, Any]) -> dict[str, Any]:
     """The overrides after those options that are not None, all by their dotted keys."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from optevo.api.configuring import (
+    IDLE_WITHOUT_WORKERS,
     combined,
     configure,
     entrant_of,
@@ -77,7 +78,7 @@ def run_funnel(
         raise InputError("name a run or some programs to validate")
     changes = combined(overrides, {"seed": seed, "funnel.up_to": up_to})
     refuse_idle(changes, ["budget", "search", "funnel.after_search"], "a funnel does not search")
-    refuse_idle(changes, ["workers"] * (where.get("workers") == 0), "there are no workers")
+    refuse_idle(changes, IDLE_WITHOUT_WORKERS * (where.get("workers") == 0), "there are no workers")
     if not any(run.totals.proposed for run in runs):
         refuse_idle(changes, ["finalists"], "no search is among the sources")
     if runs and not config:

@@ -4,7 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from optevo.api.configuring import combined, configure, named_by_user, refuse_idle, resolve
+from optevo.api.configuring import (
+    IDLE_WITHOUT_WORKERS,
+    combined,
+    configure,
+    named_by_user,
+    refuse_idle,
+    resolve,
+)
 from optevo.api.folders import reported, run_folder
 from optevo.api.funnel import finalists, finish, offer_resume
 from optevo.api.programs import Folder, Trainable, several
@@ -59,7 +66,7 @@ def run_search(
     """
     options = {"seed": seed, "budget.minutes": minutes, "budget.programs": programs}
     named, changes = TaskSet(), combined(overrides, options)
-    refuse_idle(changes, ["workers"] * (where.get("workers") == 0), "there are no workers")
+    refuse_idle(changes, IDLE_WITHOUT_WORKERS * (where.get("workers") == 0), "there are no workers")
     given = configure(config, changes, several(tasks), named)
     check_search(given.search)
     refuse_idle(

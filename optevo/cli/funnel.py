@@ -68,7 +68,7 @@ def replay(
     """Train a run's recorded trials again. Exits with 1 if they disagree with the record."""
     from optevo.api import studies
     from optevo.funnel.replay import TOLERANCE
-    from optevo.report.tables import replay_table
+    from optevo.report.tables import rejudged_table, replay_table
     from optevo.report.terminal import print_table
 
     with options.working(workers, address) as where:
@@ -86,10 +86,13 @@ def replay(
         print_json({"agrees": result.agrees, **asdict(result)})
     else:
         print_table(replay_table(result))
+        if result.verdicts:
+            print_table(rejudged_table(result))
         for change in result.changes:
             print(f"Since the record: {change}.")
         for conflict in result.conflicts:
             print(f"Within the record: {conflict}.")
         word = "agrees" if result.agrees else "DISAGREES"
-        print(f"The replay {word} with the record, at a tolerance of {result.tolerance:g}.")
+        how = "in its verdicts" if result.verdicts else f"at a tolerance of {result.tolerance:g}"
+        print(f"The replay {word} with the record, {how}.")
     raise typer.Exit(0 if result.agrees else 1)

@@ -46,9 +46,11 @@ Out = Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder to
 def working(workers: int | None, address: str | None) -> Iterator["Where"]:
     """Shows progress, and turns Ctrl-C and SIGTERM into a clean stop."""
     from optevo.report.progress import on_stderr
-    from optevo.workers.jax_settings import prefer_defaults
+    from optevo.workers.jax_settings import keep_driver_off_gpus, prefer_defaults
 
     prefer_defaults()
+    if workers != 0:
+        keep_driver_off_gpus()
     with on_stderr() as progress, _heeding_signals() as heard:
         try:
             yield {"workers": workers, "address": address, "progress": progress}

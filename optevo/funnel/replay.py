@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -12,6 +12,7 @@ from optevo.errors import InputError
 from optevo.funnel.history import current
 from optevo.funnel.judging import Judge
 from optevo.funnel.ladder import stage_of
+from optevo.funnel.rejudging import Rejudged, rejudged
 from optevo.funnel.rung import CURVE_POINTS
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.store import trials
@@ -56,9 +57,13 @@ class Replay:
     agreements: list[Agreement]
     conflicts: tuple[str, ...] = ()
     """Recorded verdicts that do not follow from the recorded losses."""
+    verdicts: tuple[Rejudged, ...] | None = None
+    """Where the runs cannot repeat to the last bit, these are judged in their place."""
 
     @property
     def agrees(self) -> bool:
+        if self.verdicts:
+            return not self.conflicts and all(each.holds for each in self.verdicts)
         return not self.conflicts and all(a.difference <= self.tolerance for a in self.agreements)
 
 
@@ -70,6 +75,8 @@ class Script:
     tasks: dict[str, TaskFacts]
     versions: dict[str, str]
     conflicts: tuple[str, ...]
+    funnels: list[FunnelRecord]
+    processors: list[str]
 
 
 def script(store: Store, rung: int | None, program: str | None, *, verdicts_only: bool) -> Script:
@@ -100,7 +107,8 @@ def script(store: Store, rung: int | None, program: str | None, *, verdicts_only
     )
     recorded = current(funnels) or store.one(SearchRecord)
     tasks = {each.name: each for each in store.all(TaskFacts)}
-    return Script(chosen, tasks, recorded.versions if recorded else {}, tuple(conflicts))
+    versions = recorded.versions if recorded else {}
+    return Script(chosen, tasks, versions, tuple(conflicts), funnels, store.run.processors)
 
 
 def _trials(name: str, score: Score, seeds: list[int]) -> Iterator[Trial]:
@@ -161,10 +169,12 @@ def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
             changed.append(f"version 0.4.0 misread the layout of some tensors of task {name!r}")
     for line in changed:
         lab.progress.say(line)
+    losses: dict[str, float] = {}
 
     def again(key: tuple[str, str, str, str]) -> Procedure[Agreement]:
         wanted, before = zip(*script.runs[key], strict=True)
         after = yield wanted
+        losses.update((trial.key, each.loss) for trial, each in zip(wanted, after, strict=True))
         pairs = [(a.loss, b.loss) for a, b in zip(before, after, strict=True)]
         shown = [p for p in pairs if key[3] == "verdict" or max(p) < float("inf")] or pairs
         means = fmean(a for a, _ in shown), fmean(b for _, b in shown)
@@ -176,7 +186,30 @@ def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
         return Agreement(*key, len(wanted), *means, max(_difference(a, b) for a, b in pairs))
 
     everything = each_of([again(key) for key, runs in script.runs.items() if runs])
-    return Replay(tolerance, changed, lab.run(everything, "replay"), script.conflicts)
+    found = Replay(tolerance, changed, lab.run(everything, "replay"), script.conflicts)
+    causes, certain = _why_bits_differ(script, sorted(lab.pool.kinds))
+    if all(each.difference <= tolerance for each in found.agreements):
+        return replace(found, changes=changed + causes * certain)
+
+    def replayed(name: str, score: Score, seeds: list[int]) -> list[float] | None:
+        keys = [trial.key for trial in _trials(name, score, seeds[: len(score.results)])]
+        return [losses[key] for key in keys] if losses.keys() >= {*keys} else None
+
+    verdicts = tuple(rejudged(script.funnels, replayed)) if certain else None
+    return replace(found, changes=changed + causes, verdicts=verdicts)
+
+
+def _why_bits_differ(script: Script, now: list[str]) -> tuple[list[str], bool]:
+    """Causes that are no fault of the record, and whether one is sure to have acted."""
+    if script.processors:
+        differ = script.processors != now or len(now) > 1
+        kinds = (" and ".join(each) for each in (script.processors, now))
+        return ["the processor was {} and is {}".format(*kinds)] * differ, differ
+    causes = ["the processor may be of another kind, which the run did not record"] * bool(now)
+    sources = {trial.contestant.identity for runs in script.runs.values() for trial, _ in runs}
+    if script.versions.get("optevo") == "0.4.0" and any("orthogonalize(" in x for x in sources):
+        return ["version 0.4.0 rounded orthogonalize otherwise"], True
+    return causes, False
 
 
 def _narrowed(runs: dict[Any, Any], field: int, kind: str, wanted: Any) -> dict[Any, Any]:

@@ -44,7 +44,8 @@ def check(task: AnyTask) -> None:
         from optevo.proxy_tasks.own import check_task
 
         try:
-            return check_task(task)
+            with sys.modules["jax"].default_device("cpu"):  # A GPU's memory is for the workers.
+                return check_task(task)
         except InputError as error:
             if _builds_module(task.init):
                 raise InputError(f"{task.label}: {_USE_TORCH_TASK}") from error

@@ -231,6 +231,15 @@ def simplification_table(simplification: Simplification) -> Table:
     return Table("", ("step", "statements", "gain", "kept"), rows, note * trained)
 
 
+def rejudged_table(replay: Replay) -> Table:
+    rows = [
+        (f"{x.scale:,}x", x.program, x.recorded, x.replayed, "holds" if x.holds else "DISAGREES")
+        for x in replay.verdicts or ()
+    ]
+    note = "The runs cannot repeat to the last bit here, so the verdicts are judged in their place."
+    return Table("", ("rung", "program", "recorded", "replayed", ""), rows, note)
+
+
 def replay_table(replay: Replay) -> Table:
     header = "stage", "program", "task", "runs", "recorded", "replayed", "largest difference", ""
     rows = [
@@ -242,7 +251,11 @@ def replay_table(replay: Replay) -> Table:
             number(each.recorded, "#.7g"),
             number(each.replayed, "#.7g"),
             f"{each.difference:.1e}",
-            "ok" if each.difference <= replay.tolerance else "DISAGREES",
+            "ok"
+            if each.difference <= replay.tolerance
+            else "differs"
+            if replay.verdicts
+            else "DISAGREES",
         )
         for each in replay.agreements
     ]

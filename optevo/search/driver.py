@@ -27,6 +27,7 @@ from optevo.store import children
 from optevo.store.search_records import Assessment, Child, Leader, Race, SearchRecord
 from optevo.store.versions import changes
 from optevo.workers import jobs
+from optevo.workers.bundles import BUNDLE
 from optevo.workers.cache import Answer
 from optevo.workers.lab import Lab
 from optevo.workers.pool import Job
@@ -117,6 +118,7 @@ class Driver:
             totals.elapsed = self._elapsed()
             self._lab.store.put(totals)
         self._lab.progress.settle()
+        self._lab.note_processors()
 
     def _turn(self) -> None:
         if not self._pending and self._evolution.awaits_race:
@@ -124,7 +126,7 @@ class Driver:
         more_to_propose, cache = self._propose(), self._lab.cache
         committed = self._commit()
         # Waiting is wrong only while a worker is idle and there may be a child to give it.
-        could_feed = (more_to_propose or committed) and cache.running < self._lab.pool.size
+        could_feed = (more_to_propose or committed) and cache.running < self._lab.pool.capacity
         if cache.running and not could_feed:
             deque(cache.collect(), maxlen=0)
         self._show()
@@ -135,18 +137,25 @@ class Driver:
         workers, search = self._lab.pool.size, self._config.search
         key = "heat" if search.heat and search.heat < 4 * search.lookahead else "lookahead"
         width = min(search.lookahead, (search.heat or math.inf) / 4)
-        if not self._warned and workers > 1 and width < _QUEUED_PER_WORKER * workers:
+        busy, preset, needed = (
+            f"{workers} workers",
+            "cluster",
+            _QUEUED_PER_WORKER * workers * (workers > 1),
+        )
+        if self._lab.pool.is_on:
+            busy, preset, needed = "a GPU", "gpu", BUNDLE // 4
+        if not self._warned and width < needed:
             self._warned = True
             self._lab.progress.say(
-                f"search.{key} = {getattr(search, key)} is too narrow to keep {workers} workers "
-                "busy; the cluster preset has a wide one"
+                f"search.{key} = {getattr(search, key)} is too narrow to keep {busy} busy; "
+                f"the {preset} preset has a wide one"
             )
 
     def _compile(self) -> None:
         """Each task on a worker of its own, where the first child would take them in turn."""
         start, firsts = restore(self._record.starts[0]), {t.task: t for t in self._record.terms}
         trials = (replace(self._assessor.trial(t, start, 1), probe=1) for t in firsts.values())
-        if self._assessor.widest and self._lab.pool.size > 1:
+        if self._assessor.widest and self._lab.pool.size > 1 and not self._lab.pool.is_on:
             self._lab.progress.show("compiling")
             self._lab.gather([partial(jobs.train, self._lab.handles[t.task], t) for t in trials])
 
@@ -196,7 +205,7 @@ class Driver:
         """Propose what can be, and say whether only the turn's end stopped that."""
         evolution, cache = self._evolution, self._lab.cache
         for _ in range(_PROPOSALS_PER_TURN):
-            full = cache.running >= _QUEUED_PER_WORKER * self._lab.pool.size
+            full = cache.running >= _QUEUED_PER_WORKER * self._lab.pool.capacity
             if full or self._is_spent(evolution.proposed, self._elapsed()):
                 return False
             if not evolution.is_ready():

@@ -7,9 +7,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, SoftFileLock, Timeout
 
 from optevo.errors import InputError
+from optevo.store.disks import disk_of
 from optevo.store.format_1 import migrate
 from optevo.store.tables import FORMAT_VERSION, SCHEMA, Store
 
@@ -37,6 +38,7 @@ def refuse_existing(folder: Path) -> None:
 def refuse_busy(folder: Path) -> None:
     """Fail now as `writing` would later, when workers have been started for nothing."""
     with _explained(folder):
+        _roll_back(folder)
         _connect(folder, "ro").close()  # Refuses what is no run before a lock file is made in it.
     with _lock(folder):
         pass
@@ -44,7 +46,9 @@ def refuse_busy(folder: Path) -> None:
 
 @contextmanager
 def reading(folder: Path) -> Iterator[Store]:
-    """Sees the run as it was at one moment, changes nothing, and never blocks its writer."""
+    """Sees the run as it was at one moment, and on a local disk never blocks its writer."""
+    with _explained(folder):
+        _roll_back(folder)
     with _explained(folder), closing(_connect(folder, "ro")) as connection:
         connection.execute("PRAGMA temp_store = MEMORY")
         yield _begun(connection, folder, writes=False)
@@ -57,7 +61,7 @@ def writing(folder: Path) -> Iterator[Store]:
         with reading(folder) as found:  # Writing to a damaged file would damage it further.
             if next(found.rows("PRAGMA quick_check(1)")) != ("ok",):
                 raise found.damaged("its pages do not fit together")
-        with _write_ahead(folder) as connection:
+        with _journalled(folder) as connection:
             with connection:
                 store = _begun(connection, folder, writes=True)
             yield store
@@ -82,7 +86,7 @@ def creating(folder: Path | None, *records: Any) -> Iterator[Store]:
         draft.unlink(missing_ok=True)
         _new(draft, records).close()
         draft.rename(folder / FILENAME)
-        with _write_ahead(folder) as connection:
+        with _journalled(folder) as connection:
             try:
                 yield Store(connection, folder)
             except InputError:
@@ -91,8 +95,8 @@ def creating(folder: Path | None, *records: Any) -> Iterator[Store]:
                 raise
 
 
-_DRAFT, _LOCK = ".draft", ".lock"
-_LEFTOVERS = {_DRAFT, _LOCK}
+_DRAFT, _LOCK, _CLAIM = ".draft", ".lock", ".claim"
+_LEFTOVERS = {_DRAFT, _LOCK, _CLAIM}
 _ANY_RESULT = (
     "SELECT 1 FROM children UNION ALL SELECT 1 FROM trials WHERE stage != 'baseline' LIMIT 1"
 )
@@ -120,8 +124,15 @@ def _begun(connection: sqlite3.Connection, folder: Path, *, writes: bool) -> Sto
     return store
 
 
+def _roll_back(folder: Path) -> None:
+    """Undo the commit that a killed writer left half done, unless that writer is in fact alive."""
+    if is_run(folder) and (folder / f"{FILENAME}-journal").exists():
+        with suppress(InputError), _lock(folder):
+            _connect(folder, "rw").close()
+
+
 def _remove(folder: Path, *, whole: bool) -> None:
-    for name in (FILENAME, f"{FILENAME}-wal", f"{FILENAME}-shm", _LOCK):
+    for name in (FILENAME, f"{FILENAME}-wal", f"{FILENAME}-shm", _LOCK, _CLAIM):
         (folder / name).unlink(missing_ok=True)
     if whole:
         with suppress(OSError):  # The user has put something there meanwhile.
@@ -153,8 +164,15 @@ def _connect(folder: Path, mode: str) -> sqlite3.Connection:
 
 
 @contextmanager
-def _write_ahead(folder: Path) -> Iterator[sqlite3.Connection]:
+def _journalled(folder: Path) -> Iterator[sqlite3.Connection]:
     with closing(_connect(folder, "rw")) as connection:
+        if not disk_of(folder).is_local:
+            # A rollback journal needs only the file. The writer then waits for any reader.
+            connection.execute("PRAGMA busy_timeout = 3600000")
+            connection.execute("PRAGMA journal_mode = DELETE")
+            connection.execute("PRAGMA synchronous = FULL")
+            yield connection
+            return
         # Each change of mode rewrites a few bytes of the header. Done without a journal, a kill
         # cannot leave one behind, which would shut readers out until a writer rolled it back.
         if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
@@ -174,12 +192,18 @@ def _write_ahead(folder: Path) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def _lock(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / _LOCK, timeout=0)
+    # Where a lock stays on its machine, the file's existence is the lock.
+    lock = (
+        FileLock(folder / _LOCK, timeout=0)
+        if disk_of(folder).has_locks
+        else SoftFileLock(folder / _CLAIM, timeout=0)
+    )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
-        raise InputError(f"{folder}: another optevo command is writing to this run") from None
+        hint = f"; if none is, on any machine, delete {lock.lock_file}" * (_CLAIM in lock.lock_file)
+        raise InputError(f"{folder}: another optevo command is writing to this run{hint}") from None
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}") from None
     try:

@@ -28,6 +28,8 @@ class RunRecord:
 
     config: Config
     origins: dict[str, str] = field(default_factory=dict)
+    processors: list[str] = field(default_factory=list)
+    """The kinds that have trained for it. Version 0.4.0 did not record them."""
 
     def __post_init__(self) -> None:
         if missing := set(self.config.program_names) - self.config.programs.keys():

@@ -2,6 +2,7 @@
 
 import gc
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 from typing import Protocol
@@ -13,16 +14,20 @@ from optevo.errors import MachineError
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.task import AnyTask
 from optevo.training.contestant import Contestant, ProgramContestant
+from optevo.training.devices import gpus_allowed, last_kind
 from optevo.training.result import Result
 from optevo.training.trial import Trial
 
 _ALWAYS_KEPT, _MOST_KEPT, _IDLE_SECONDS = 3, 32, 120
+_NO_MEMORY = "it ran out of memory"
 
 
 class Backend(Protocol):
     """Made for one task, as `Trainer(task)` in the module `<task.backend>_backend.trainer`."""
 
     tensors: Tensors
+    kind: str
+    """Of the processor that it trains on."""
 
     def describe(self, name: str, origin: str) -> TaskFacts: ...
 
@@ -32,17 +37,32 @@ class Backend(Protocol):
     def train(self, trial: Trial) -> Result:
         """Raises `MemoryError` if the machine or its device runs out."""
 
+    def train_all(self, trials: Sequence[Trial], *, of_search: bool) -> list[Result]:
+        """Trials of one length, side by side if it can. `of_search` tells that there are many."""
 
-_kept: dict[AnyTask, tuple[Backend, float]] = {}
+
+_kept: dict[tuple[AnyTask, bool], tuple[Backend, float]] = {}
 """Each with when it was last asked for, the latest last."""
 
 
 def train(task: AnyTask, trial: Trial) -> Result:
-    """Every trial of every job ends here."""
+    """Every trial of every job ends here, or in `train_all`."""
     try:
         return _timed(backend_of(task), trial) if trial.timed else backend_of(task).train(trial)
     except MemoryError:
-        raise MachineError("it ran out of memory") from None
+        raise MachineError(_NO_MEMORY) from None
+
+
+def train_all(
+    task: AnyTask, trials: Sequence[Trial], *, of_search: bool
+) -> list[Result | MachineError]:
+    """Trials that have one `course`."""
+    try:
+        if trials[0].timed:
+            return [_timed(backend_of(task), trial) for trial in trials]
+        return [*backend_of(task).train_all(trials, of_search=of_search)]
+    except MemoryError:
+        return [MachineError(_NO_MEMORY) for _ in trials]
 
 
 def _timed(backend: Backend, trial: Trial) -> Result:
@@ -62,14 +82,15 @@ def backend_of(task: AnyTask) -> Backend:
 
     Each holds about 70 MB of compiled code, and a funnel leaves one behind for every lower task.
     """
-    now = time.monotonic()
-    if task in _kept:
-        backend = _kept.pop(task)[0]
+    now, key = time.monotonic(), (task, gpus_allowed.get())
+    if key in _kept:
+        backend = _kept.pop(key)[0]
     else:
         for age, (old, (_, used)) in enumerate(reversed(list(_kept.items()))):
             if age >= _MOST_KEPT or (age >= _ALWAYS_KEPT and now - used > _IDLE_SECONDS):
                 del _kept[old]
         gc.collect()
         backend = import_module(f"optevo.training.{task.backend}_backend.trainer").Trainer(task)
-    _kept[task] = backend, now
+    _kept[key] = backend, now
+    last_kind.set(backend.kind)
     return backend

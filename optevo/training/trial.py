@@ -34,6 +34,11 @@ class Trial:
     widest: bool = False
 
     @property
+    def course(self) -> tuple[object, ...]:
+        """Equal for trials that can be trained side by side."""
+        return self.task, self.steps, self.batch_size, self.points, self.probe, self.timed
+
+    @property
     def key(self) -> str:
         """Equal for trials that train alike. Scoring the test split changes nothing else."""
         run = self.task, self.seed, self.steps, self.batch_size, self.points

@@ -4,7 +4,6 @@ import errno
 import itertools
 import math
 import os
-import platform
 import socket
 import sys
 from contextlib import suppress
@@ -46,13 +45,6 @@ def cpu_quota(membership: str, root: Path) -> float:
                 if allowed not in ("max", "-1"):
                     quota = min(quota, int(allowed) / int(period))
     return quota
-
-
-def processor_model() -> str:
-    if sys.platform != "linux":
-        return platform.processor()
-    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
-    return " ".join(x for x in lines if x.startswith(("model", "flags", "CPU part", "Features")))
 
 
 def pin(count: int) -> None:

@@ -35,6 +35,7 @@ WARN_AFTER = 20.0
 class Returned:
     value: Any
     seconds: float
+    kind: str = ""
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Dispatcher:
         job_timeout: float | None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._workers = actors
+        self._workers, self.kinds = actors, set[str]()
         self._timeout = job_timeout or math.inf
         self._clock = clock
         self._numbers = itertools.count()
@@ -172,7 +173,8 @@ class Dispatcher:
         elif now > self._warn_at:
             self._warn_at = math.inf
             logging.getLogger(__name__).warning(
-                "Waiting for a worker: none has started, or no node has its CPUs and GPUs free."
+                "Waiting for a worker: none has started, or no node has its CPUs and GPUs free. "
+                "An autoscaler is asked for nodes only if you pass --workers."
             )
 
     def _send(self, worker: _Worker, pending: _Pending | None) -> None:
@@ -252,6 +254,7 @@ class Dispatcher:
             self._errors.append(reply.error)
         else:
             self._results.append((pending.key, reply.value))
+            self.kinds.update(filter(None, [reply.kind]))
             # Capped, so that one compilation is soon forgotten.
             self._mean_seconds += 0.1 * (min(reply.seconds, 4 * LONG) - self._mean_seconds)
 

@@ -1,7 +1,7 @@
 """What a worker does. JAX is imported inside the functions, so that a driver can name them."""
 
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any, TypeVar
@@ -9,12 +9,11 @@ from typing import Any, TypeVar
 from optevo.errors import InputError
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.task import AnyTask
-from optevo.training import backend
+from optevo.training import backend, devices
 from optevo.training.outside import OutsideContestant
-from optevo.training.procedure import Procedure, run_in_turn
+from optevo.training.procedure import Procedure, run_in_turn, run_together
 from optevo.training.result import Result
 from optevo.training.trial import Trial
-from optevo.workers.cores import processor_model
 from optevo.workers.pool import shared
 
 T = TypeVar("T")
@@ -28,14 +27,38 @@ IN_PROCESS: dict[str, Any] = {}
 
 def train(handle: str, trial: Trial, optimizer: str = "") -> Result:
     """`optimizer` is the handle of an outside contestant's code."""
-    if isinstance(contestant := trial.contestant, OutsideContestant):
-        trial = replace(trial, contestant=replace(contestant, make=_received(optimizer)))
-    return backend.train(_task(handle, trial.batch_size), trial)
+    return backend.train(_task(handle, trial.batch_size), _with_code(trial, optimizer))
 
 
 def run(handles: Mapping[str, str], begin: Callable[[], Procedure[T]]) -> T:
     """A whole procedure, whose trials are too short and too many for a round trip each."""
     return run_in_turn(begin(), cache(lambda trial: train(handles[trial.task], trial)))
+
+
+def together(work: Sequence[Any]) -> list[Any]:
+    """The results of jobs that are all `train` or all `run`. Without a GPU, only the first's."""
+    if not devices.most_side_by_side():
+        return [work[0]()]
+    handles: dict[str, str] = {}
+
+    def as_procedure(job: Any) -> Procedure[Any]:
+        if job.func is run:
+            handles.update(job.args[0])
+            return (yield from job.args[1]())
+        handle, trial, *optimizer = job.args
+        handles[trial.task] = handle
+        return (yield [_with_code(trial, *optimizer)])[0]
+
+    def train_all(trials: list[Trial]) -> Sequence[Any]:
+        task = _task(handles[trials[0].task], trials[0].batch_size)
+        return backend.train_all(task, trials, of_search=work[0].func is run)
+
+    return run_together(list(map(as_procedure, work)), train_all)
+
+
+def accelerator() -> tuple[bool, str]:
+    """Whether this worker trains JAX's trials side by side, and any advice on why not."""
+    return bool(devices.most_side_by_side()), devices.advice()
 
 
 def describe(handle: str, name: str, origin: str) -> TaskFacts:
@@ -45,17 +68,20 @@ def describe(handle: str, name: str, origin: str) -> TaskFacts:
 def context(handle: str) -> str | None:
     """What decides a result besides the trial, the task's facts and optevo's own code, if known."""
     own = backend.backend_of(_task(handle, None)).context()
-    return own and repr((own, platform(), processor_model()))
+    return own and repr((own, platform(), devices.processor_facts(), devices.most_side_by_side()))
 
 
 def platform() -> str:
     """The kind of processor that training runs on, since results depend on it in the last bits."""
     import platform
 
-    import jax
+    return devices.jax_gpu() or f"cpu {platform.machine()}"
 
-    device = jax.devices()[0]
-    return f"cpu {platform.machine()}" if device.platform == "cpu" else str(device.device_kind)
+
+def _with_code(trial: Trial, optimizer: str = "") -> Trial:
+    if not isinstance(contestant := trial.contestant, OutsideContestant):
+        return trial
+    return replace(trial, contestant=replace(contestant, make=_received(optimizer)))
 
 
 @lru_cache(maxsize=24)

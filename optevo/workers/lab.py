@@ -1,9 +1,8 @@
 """Runs procedures: hands their trials to the workers, and keeps every result in the store."""
 
 import time
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from typing import Any, TypeVar, cast
@@ -21,42 +20,32 @@ from optevo.store.versions import versions
 from optevo.training.contestant import Contestant
 from optevo.training.outside import OutsideContestant
 from optevo.training.outside_loading import admitted
-from optevo.training.procedure import Procedure
+from optevo.training.procedure import Deliver, Procedure, Scheduler, first_failure
 from optevo.training.result import Result
 from optevo.training.trial import Trial
 from optevo.workers import jobs
+from optevo.workers.bundles import Bundler
 from optevo.workers.cache import Cache
 from optevo.workers.firsts import Firsts
 from optevo.workers.pool import Job, LocalPool, Pool
 from optevo.workers.progress import Progress, duration
 
 T = TypeVar("T")
-Deliver = Callable[[Any], None]
-
-
-@dataclass
-class _Waiting:
-    """A procedure, and the results so far of what it last yielded."""
-
-    procedure: Procedure[Any]
-    deliver: Deliver
-    results: Any = None
-    missing: int = 0
 
 
 class Lab:
     """The workers, the store and the tasks of one command."""
 
     def __init__(self, pool: Pool, store: Store, tasks: TaskSet, progress: Progress) -> None:
-        self.pool, self.store, self.tasks, self.progress = pool, store, tasks, progress
-        self.cache = Cache(pool)
+        self.pool, self.store, self.tasks, self.progress = Bundler(pool), store, tasks, progress
+        self.cache, self._has_looked = Cache(self.pool), False
         self.facts: dict[str, TaskFacts] = {}
         self.handles: dict[str, str] = {}
         self._optimizers: dict[tuple[str, str], str] = {}
         self._shared, self._shared_names = SharedTrials(), {*BUILT_IN}
         self._contexts: dict[str, str | None] = {}
-        self._stage = ""
-        self._ready: deque[_Waiting] = deque()
+        self._stage, self._kinds = "", set[str]()
+        self._scheduler = Scheduler(self._request)
         self._running: dict[Hashable, Trial] = {}
         self._firsts = Firsts()
 
@@ -79,6 +68,11 @@ class Lab:
                     "restore it, or start a new run"
                 )
             self.facts[facts.name] = facts
+        if not self._has_looked and any(self.facts[name].library == "jax" for name in new):
+            self._has_looked, [(self.pool.is_on, advice)] = True, self.gather([jobs.accelerator])
+            if advice:
+                self.progress.say(advice)
+        self.note_processors()
         if self._shared.is_on and self._shared_names:
             contexts = [partial(jobs.context, self.handles[name]) for name in new]
             self._contexts |= zip(new, self.gather(contexts), strict=True)
@@ -101,6 +95,17 @@ class Lab:
                 self._optimizers[key] = self._sent(given.make, each.spec)
         return differing
 
+    def note_processors(self) -> None:
+        """Record the kinds that have worked on this run, and say so when they become mixed."""
+        if self.pool.kinds - self._kinds and (run := self.store.one(RunRecord)):
+            self._kinds = self.pool.kinds | {*run.processors}
+            self.store.put(replace(run, processors=sorted(self._kinds)))
+            if len(self._kinds) > 1:
+                self.progress.say(
+                    f"this run's workers are of mixed kinds ({', '.join(sorted(self._kinds))}), "
+                    "which round differently, so it will not repeat to the last bit"
+                )
+
     def share(self, names: Iterable[str] | None) -> None:
         """Keep their trials in the user's cache too, as the built-ins' are. None keeps nobody's."""
         self._shared_names = set() if names is None else self._shared_names | {*names}
@@ -120,7 +125,7 @@ class Lab:
         results: dict[int, Any] = {}
         while len(results) < len(work):
             results.update(self.pool.collect())
-        if lost := _first_failure(results.values()):
+        if lost := first_failure(results.values()):
             raise MachineError(f"the workers could not {purpose}: {lost}")
         return [results[index] for index in range(len(work))]
 
@@ -128,14 +133,13 @@ class Lab:
         """Run a procedure to its end. Its trials are recorded under `stage`."""
         outcome: list[Any] = []
         self._stage = stage
-        self._ready.append(_Waiting(procedure, outcome.append))
+        self._scheduler.start(procedure, outcome.append)
         began, done = time.monotonic(), 0
         while True:
-            while self._ready:
-                self._resume(self._ready.popleft())
-            while self.cache.running < self.pool.size and (held := self._firsts.any_held()):
+            self._scheduler.advance()
+            while self.cache.running < self.pool.capacity and (held := self._firsts.any_held()):
                 self._request(*held, at_once=True)
-            if self._ready:
+            if self._scheduler.ready:
                 continue
             spent, left = duration(time.monotonic() - began), self.cache.running
             if done or left:
@@ -143,7 +147,8 @@ class Lab:
                 self.progress.show(f"{stage}: {done:,} runs in {spent}{waiting}")
             if outcome:
                 self.progress.settle()
-                if lost := _first_failure(outcome):
+                self.note_processors()
+                if lost := first_failure(outcome):
                     raise lost
                 return cast(T, outcome[0])
             freed = []
@@ -159,29 +164,6 @@ class Lab:
                         self._shared.keep(shared, result)
             for held in freed:
                 self._request(*held)
-
-    def _resume(self, waiting: _Waiting) -> None:
-        lost, procedure = _first_failure(waiting.results or ()), waiting.procedure
-        try:
-            wanted = procedure.throw(lost) if lost else procedure.send(waiting.results)
-        except (StopIteration, MachineError) as end:
-            waiting.deliver(end.value if isinstance(end, StopIteration) else end)
-            return
-        waiting.results, waiting.missing = [None] * len(wanted), len(wanted)
-        if not wanted:
-            self._ready.append(waiting)
-        for index, each in enumerate(wanted):
-            deliver = partial(self._deliver, waiting, index)
-            if isinstance(each, Trial):
-                self._request(each, deliver)
-            else:
-                self._ready.append(_Waiting(each, deliver))
-
-    def _deliver(self, waiting: _Waiting, index: int, result: Any) -> None:
-        waiting.results[index] = result
-        waiting.missing -= 1
-        if not waiting.missing:
-            self._ready.append(waiting)
 
     def _request(self, trial: Trial, deliver: Deliver, *, at_once: bool = False) -> None:
         key = trial.key, trial.test
@@ -222,12 +204,8 @@ class Lab:
     def _sent(self, value: Any, label: str) -> str:
         """The handle by which jobs find something of the user's."""
         handle = f"{jobs.OWN}{uuid4()}"
-        if isinstance(self.pool, LocalPool):
+        if isinstance(self.pool.inner, LocalPool):
             jobs.IN_PROCESS[handle] = value
         else:
             self.pool.share(handle, pickled(value, label))
         return handle
-
-
-def _first_failure(results: Iterable[Any]) -> MachineError | None:
-    return next((each for each in results if isinstance(each, MachineError)), None)

@@ -2,9 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 from optevo.errors import MachineError
+from optevo.training.devices import last_kind, only_cpu
 
 Job = Callable[[], Any]
 """A picklable function of no arguments, whose result depends on nothing but the job."""
@@ -22,16 +24,21 @@ def receive(name: str, payload: bytes) -> None:
     _shared[name] = payload
 
 
-def outcome(job: Job) -> Any:
-    """The job's result, or the `MachineError` that stands for it."""
+def outcome(job: Job) -> tuple[Any, str]:
+    """The job's result or the `MachineError` that stands for it, and any processor that it used."""
+    last_kind.set("")
     try:
-        return job()
+        return job(), last_kind.get()
     except MachineError as error:
-        return error.with_traceback(None)
+        return error.with_traceback(None), last_kind.get()
 
 
 class Pool(Protocol):
     """Runs jobs, roughly in the order given, and hands their results back as they finish."""
+
+    @property
+    def kinds(self) -> set[str]:
+        """Those of the processors that its jobs have trained on."""
 
     @property
     def size(self) -> int:
@@ -56,7 +63,9 @@ class LocalPool:
 
     size = 1
 
-    def __init__(self) -> None:
+    def __init__(self, *, gpus: bool = True) -> None:
+        self.kinds: set[str] = set()
+        self._confined = nullcontext if gpus else only_cpu
         self._queue: deque[tuple[Hashable, Job]] = deque()
 
     def share(self, name: str, payload: bytes) -> None:
@@ -69,4 +78,7 @@ class LocalPool:
         if not self._queue:
             return []
         key, job = self._queue.popleft()
-        return [(key, outcome(job))]
+        with self._confined():
+            result, kind = outcome(job)
+        self.kinds.update(filter(None, [kind]))
+        return [(key, result)]

@@ -19,7 +19,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import ray
@@ -33,12 +33,13 @@ from ray.exceptions import (
     RayActorError,
     RayError,
 )
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from optevo.errors import InputError
 from optevo.workers.cores import ONE_THREAD, pin
 from optevo.workers.dispatch import Died, Raised, Reply, Returned
 from optevo.workers.environment import environment
-from optevo.workers.jax_settings import NO_GPU, prefer_defaults
+from optevo.workers.jax_settings import NO_GPU, for_workers, prefer_defaults
 from optevo.workers.keeper import kept
 from optevo.workers.needs import Needs
 from optevo.workers.pool import Job, outcome, receive
@@ -83,7 +84,8 @@ class Worker:
     def run(self, job: Job) -> Reply:
         start = time.perf_counter()
         try:
-            return Returned(outcome(job), time.perf_counter() - start)
+            result, kind = outcome(job)
+            return Returned(result, time.perf_counter() - start, kind)
         except Exception as error:
             return Raised(_portable(error))
 
@@ -99,42 +101,50 @@ def _portable(error: Exception) -> Exception:
     return error
 
 
+class Place(NamedTuple):
+    """A worker's share of a GPU, and the node that it must be on, if any."""
+
+    gpus: float
+    node: str | None = None
+
+
 class RayWorkers:
-    """Keeps one actor for each GPU share that `places` lists."""
+    """Keeps one actor for each of `places`."""
 
     def __init__(
-        self, places: Callable[[], list[float]], cpus: float, home: str | None, **options: Any
+        self, places: Callable[[], list[Place]], cpus: float, home: str | None, **options: Any
     ) -> None:
         self._places = places
         self._cores = math.ceil(cpus)
         self._home = home
         self._actor: Any = ray.remote(Worker)
         self._options = {"enable_task_events": False, **options}
-        self._shares: dict[Any, float] = {}
+        self._taken: dict[Any, Place] = {}
         self._done: SimpleQueue[tuple[Hashable, Future[Reply]]] = SimpleQueue()
         self._payloads: dict[str, Any] = {}
         self._unwanted: deque[tuple[float, Any]] = deque()
 
     def grow(self) -> list[Hashable]:
         places = self._places()
-        vacant = Counter(places) - Counter(self._shares.values())
-        room = max(0, len(places) - len(self._shares))
-        return [self._start(share) for share in list(vacant.elements())[:room]]
+        vacant = Counter(places) - Counter(self._taken.values())
+        room = max(0, len(places) - len(self._taken))
+        return [self._start(place) for place in list(vacant.elements())[:room]]
 
-    def _start(self, gpus: float) -> Any:
-        actor = self._actor.options(num_gpus=gpus, **self._options)
-        worker = actor.remote(self._cores, gpus, self._home)
-        self._shares[worker] = gpus
+    def _start(self, place: Place) -> Any:
+        where = place.node and NodeAffinitySchedulingStrategy(place.node, soft=False)
+        actor = self._actor.options(num_gpus=place.gpus, scheduling_strategy=where, **self._options)
+        worker = actor.remote(self._cores, place.gpus, self._home)
+        self._taken[worker] = place
         for name, payload in self._payloads.items():
             worker.receive.remote(name, payload)
         return worker
 
     def stop(self, worker: Any) -> None:
         ray.kill(worker)
-        del self._shares[worker]
+        del self._taken[worker]
 
     def stop_all(self) -> None:
-        for worker in list(self._shares):
+        for worker in list(self._taken):
             self.stop(worker)
 
     def send(self, worker: Any, job: Job) -> Any:
@@ -159,7 +169,7 @@ class RayWorkers:
 
     def share(self, name: str, payload: bytes) -> None:
         self._payloads[name] = ray.put(payload)
-        for worker in self._shares:
+        for worker in self._taken:
             worker.receive.remote(name, self._payloads[name])
 
 
@@ -191,13 +201,13 @@ def private_workers(workers: int | None, needs: Needs, cores: int) -> Iterator[R
     # The user's own Ray settings are meant for some other Ray, and could open this one up.
     ambient = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    variables = {**ambient, **settings, **ONE_THREAD, "PYTHONPATH": path}
+    variables = {**for_workers(ambient), **settings, **ONE_THREAD, "PYTHONPATH": path}
     with (
         kept([sys.executable, "-P", "-m", __name__, str(count)], variables) as head,
         _connected(_await_address(head), {**ambient, **settings}),
     ):
         gpus = ray.cluster_resources().get("GPU", 0)
-        places = Needs(1, needs.gpus).fit(count, gpus)
+        places = list(map(Place, Needs(1, needs.gpus).fit(count, gpus)))
         if len(places) < (workers or 1):
             raise InputError(
                 f"{workers or 1} worker(s) with gpus = {needs.gpus} do not fit on the "
@@ -242,13 +252,18 @@ def _serve(cpus: int, folder: Path) -> None:
 def cluster_workers(workers: int | None, needs: Needs, address: str) -> Iterator[RayWorkers]:
     """Workers on an existing cluster: as many as fit at any time, or else `workers` at most."""
 
-    def places() -> list[float]:
-        listed = ray.nodes()  # type: ignore[no-untyped-call]
-        nodes = [node["Resources"] for node in listed if node["Alive"]]
-        fitting = [s for node in nodes for s in needs.fit(node.get("CPU", 0), node.get("GPU", 0))]
-        # Workers that do not fit yet wait in Ray's queue, where an autoscaler sees them.
-        count = workers or max(1, len(fitting))
-        return [*sorted(fitting, reverse=True), *[needs.gpus or 0.0] * count][:count]
+    def places() -> list[Place]:
+        fitting = [
+            Place(share, node["NodeID"])
+            for node in ray.nodes()  # type: ignore[no-untyped-call]
+            if node["Alive"]
+            for share in needs.fit(*(node["Resources"].get(x, 0) for x in ("CPU", "GPU")))
+        ]
+        if not workers:  # An autoscaler is not told of an actor that waits for a given node.
+            return fitting
+        # Those that do not fit yet wait in Ray's queue, where an autoscaler sees them.
+        shares = sorted((each.gpus for each in fitting), reverse=True)
+        return list(map(Place, [*shares, *[needs.gpus or 0.0] * workers][:workers]))
 
     with ExitStack() as stack:
         if not ray.is_initialized():

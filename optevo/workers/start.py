@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -46,10 +47,12 @@ def open_pool(
     if workers == 0:
         if address is not None:
             raise InputError(f"0 workers means this process alone, so it cannot use {address}")
-        yield LocalPool()
+        yield LocalPool(gpus=gpus != 0)
         return
     if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
         address = "auto"
+    if address is None and sys.platform == "win32":
+        raise InputError("a private Ray does not run on Windows: pass --workers 0, or use WSL")
     if address not in (None, "auto"):
         _check_reachable(str(address))
 

@@ -75,7 +75,7 @@ def saved(path, text):
         (FIELDS, "validation=np.array(['a', 'b'])", None, "must hold numbers"),
         ('"mine", ', "None, ", None, "name must be a line of text"),
         ("task = ", "tsak = ", None, "did you mean 'tsak'"),
-        ("task = ", "task = 3; _ = ", None, "expected an optevo.Task, not int"),
+        ("task = ", "task = 3; _ = ", None, "expected an optevo.Task or TorchTask, not int"),
     ],
     ids=lambda value: str(value)[-24:],
 )

@@ -2,9 +2,8 @@
 
 import math
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +17,7 @@ from optevo.dsl.ops import OP_SETS
 from optevo.training import backend
 from optevo.training.backend import backend_of
 from optevo.training.contestant import ProgramContestant
+from optevo.training.outside_loading import load_outside
 from optevo.training.procedure import run_in_turn
 from optevo.training.setting import Setting
 from optevo.training.trial import Trial
@@ -108,7 +108,7 @@ def test_a_new_program_constant_seed_or_length_compiles_nothing():
 def test_schedule_free_is_scored_at_its_average_as_in_optax(traced):
     ours = built_in("schedule_free_adamw").with_constants(lr=0.02, weight_decay=0.1)
     settings = {"lr": 0.02, "weight_decay": 0.1}
-    theirs = SimpleNamespace(rule=optax.contrib.schedule_free_adamw, settings=settings)
+    theirs = load_outside("optax:contrib.schedule_free_adamw").with_constants(**settings)
     # The same rule with a slot of another name is scored at the weights that it trains.
     unnamed = optevo.parse(str(ours).replace("eval_weights", "average"))
     wanted = backend_of(MLP).train(Trial(theirs, MLP.name, 0, 15)).loss
@@ -214,26 +214,15 @@ def test_a_run_depends_on_its_seed_and_not_on_its_engine_or_its_pauses():
     assert train(ADAMW, 0, traced=True).loss == pytest.approx(loss, rel=1e-4)
 
 
-@dataclass(frozen=True)
-class OptaxAdamW:
-    """A contestant that is no program."""
-
-    lr: float = 1e-3
-    name, rule = "optax", staticmethod(optax.adamw)
-    identity = property(repr)
-    settings = property(lambda self: {"lr": self.lr, "weight_decay": 0.0})
-
-    def with_setting(self, setting, steps):
-        return OptaxAdamW(self.lr * setting.scale)
-
-
 def test_any_contestant_is_tuned_and_trained_as_a_program_is():
     def tuned(contestant):
         tuner, on_task = Tuner(contestant, MLP.name, [0], 20), partial(backend.train, MLP)
         best = run_in_turn(tuner.rate(Setting(), 4), on_task)
         return best.scale, run_in_turn(tuner.losses(best), on_task)[0]
 
-    assert tuned(OptaxAdamW()) == pytest.approx(tuned(ProgramContestant(built_in("adamw"))), 0.01)
+    assert tuned(load_outside("optax:adamw")) == pytest.approx(
+        tuned(ProgramContestant(built_in("adamw"))), 0.01
+    )
 
 
 @pytest.mark.parametrize("error", [MemoryError(), jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED")])

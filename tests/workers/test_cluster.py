@@ -164,13 +164,30 @@ def search_through_faults(doomed, survivor):
     assert substance(f"{SCRATCH}/rough") == substance(f"{SCRATCH}/calm")
 
 
+def asked_of_an_autoscaler(workers, address=ADDRESS):
+    """How many of a command's workers the cluster reports as wanting a node."""
+    import ray
+    from ray.autoscaler.v2.sdk import get_cluster_status
+
+    from optevo.workers.needs import Needs
+    from optevo.workers.ray_pool import cluster_workers
+
+    with cluster_workers(workers, Needs(1, None), address) as actors:
+        time.sleep(1.5 * bool(actors.grow()))
+        demands = get_cluster_status(ray.get_runtime_context().gcs_address).resource_demands
+    return sum(x.count for each in demands.ray_task_actor_demand for x in each.bundles_by_count)
+
+
 def scenario():
     start_head()
+    assert not asked_of_an_autoscaler(None)  # With no room at all.
     doomed, old = start_node(2), start_node(3)
     with open_pool(None, ADDRESS, job_timeout=3) as pool:
         pool.share("data", PAYLOAD)
         await_size(pool, 2)
         assert run(pool) == {"2", "3"}
+        assert not asked_of_an_autoscaler(None, "auto")  # With all room taken.
+        assert asked_of_an_autoscaler(3, "auto") == 3
         run(pool, partial(digest_after, signal.SIGKILL))
         await_size(pool, 2)
         assert run(pool, midway=doomed.kill) >= {"3"}

@@ -20,7 +20,7 @@ FATAL = 13
 
 
 class Backwards:
-    size = 2
+    size, kinds = 2, frozenset()
 
     def __init__(self):
         self.waiting, self.trained = [], []
@@ -57,12 +57,12 @@ def test_results_come_back_in_the_shape_and_order_asked_for(lab):
     nested = asking(trial(3), asking(trial(6), asking(), trial(3)), trial(0))
     one, two, zero = (Result("ok", loss) for loss in (1, 2, 0))
     assert lab.run(nested, "stage") == [one, [two, [], one], zero]
-    assert sorted(lab.pool.trained) == [0, 3, 6]
+    assert sorted(lab.pool.inner.trained) == [0, 3, 6]
 
 
 def test_a_stored_trial_is_not_run_again_and_reads_back_exactly(lab):
     first = lab.run(asking(trial(1)), "first")
-    assert (lab.run(asking(trial(1)), "second"), lab.pool.trained) == (first, [1])
+    assert (lab.run(asking(trial(1)), "second"), lab.pool.inner.trained) == (first, [1])
     assert list(trials.recorded(lab.store)) == [("first", trial(1), first[0])]
 
 
@@ -92,7 +92,7 @@ def test_trials_that_differ_are_kept_apart(change):
 def test_the_test_split_is_seen_only_by_who_asks_for_it(lab):
     seen = [lab.run(asking(trial(1, test=test)), "stage")[0] for test in (False, True, False)]
     assert [result.test_loss for result in seen] == [None, -1, None]
-    assert lab.pool.trained == [1, 1]
+    assert lab.pool.inner.trained == [1, 1]
 
 
 def test_a_task_that_kills_its_worker_is_named_as_such(lab):

@@ -55,6 +55,9 @@ def bank_of(shape: Shape) -> Unit:
     return next(bank for bank, widest in BANKS.items() if shape | widest == widest)
 
 
+FACTORIZING = "precondition", "solve", "eigenbasis"
+"""Few searches use them, and they take a third of the time to compile."""
+
 COPY = OPS["identity"]
 SPREAD = Op("spread", "x", "a small register as a row", lambda xp, x: x, result=Shape.TENSOR)
 SELECT = replace(OPS["where"], name="select", summary="where, with one condition for each layer")
@@ -97,6 +100,7 @@ class Capacity(NamedTuple):
         factors: The registers of each side. Without any there are no Kronecker ops.
         extended: Whether it has the op sets `choice` and `algebra`, masks, jumps and evaluation
             weights.
+        factorizes: Whether it has the ops in `FACTORIZING`, if it has factors.
     """
 
     instructions: int = 512
@@ -104,13 +108,16 @@ class Capacity(NamedTuple):
     factors: int = 0
     rows: int = 24
     extended: bool = False
+    factorizes: bool = True
 
 
 @cache
-def forms(unit: Unit, *, factors: bool, extended: bool) -> tuple[Form, ...]:
+def forms(unit: Unit, capacity: Capacity) -> tuple[Form, ...]:
     """The branches of a unit, in the order of their numbers."""
     basic = (*OP_SETS["paper"], *OP_SETS["matrix"])
+    factors, extended = capacity.factors, capacity.extended
     ops = [op for op in PRIMITIVES if extended or op.name in basic]
+    ops = [op for op in ops if capacity.factorizes or op.name not in FACTORIZING]
     shape = BANKS.get(unit, Shape.TREE)
     elementwise = [OPS["add"]] if shape.is_factor else [o for o in ops if o.scope is Scope.ELEMENT]
     found = [Form(op, (shape,) * op.arity) for op in (COPY, *elementwise)]

@@ -19,9 +19,9 @@ from optevo.dsl.tensors import Tensor
 def encode(
     program: Program, tensors: tuple[Tensor, ...], widest: bool = False
 ) -> tuple[Bytecode, Capacity]:
-    """The bytecode, and the capacity it needs: one of four, for all but huge programs.
+    """The bytecode, and the capacity it needs: one of a few, for all but huge programs.
 
-    With `widest` it is the one of them that runs any program.
+    With `widest` it is one that runs any program, or any that factorizes nothing.
     """
     assembly = assemble(program, tensors)
     if extended := widest or _is_extended(assembly):
@@ -29,7 +29,8 @@ def encode(
     places, moves = _allocate(assembly)
     instructions = sorted(assembly.instructions, key=lambda each: (each.segment, each.unit)) + moves
     factors = widest or any(each.bank in (Unit.LEFT, Unit.RIGHT) for each in instructions)
-    branches = _branch_numbers(factors=factors, extended=extended)
+    factorizes = not extended or any(x.form.op.name in bytecode.FACTORIZING for x in instructions)
+    branches = _branch_numbers(Capacity(factors=factors, extended=extended, factorizes=factorizes))
     numbers: dict[float, int] = {}
 
     def small(value: Small | float) -> int:
@@ -68,7 +69,7 @@ def encode(
     smalls = assembly.small_registers + len(numbers)
     sides = max(registers(Unit.LEFT, Unit.RIGHT), int(widest))
     needed = len(lines) + 1, smalls, sides, registers(Unit.ROW)
-    capacity = Capacity._make([*map(_rounded_up, Capacity(), needed), extended])
+    capacity = Capacity._make([*map(_rounded_up, Capacity(), needed), extended, factorizes])
     packed = np.full((capacity.instructions, bytecode.INSTRUCTION_WIDTH), Unit.END, np.int32)
     packed[: len(lines)] = lines
     start = np.zeros((capacity.small, len(tensors)), np.float32)
@@ -81,18 +82,18 @@ def encode(
 
 
 def _is_extended(assembly: Assembly) -> bool:
-    basic = _branch_numbers(factors=True, extended=False)
+    basic = _branch_numbers(Capacity(factors=1))
     lazy = any(each.mask != 1 for each in assembly.instructions) or {*assembly.conditions} != {1}
     new = any((each.unit, each.form) not in basic for each in assembly.instructions)
     return lazy or new or assembly.scored != bytecode.WEIGHTS_ROW
 
 
 @cache
-def _branch_numbers(*, factors: bool, extended: bool) -> dict[tuple[Unit, Form], int]:
+def _branch_numbers(capacity: Capacity) -> dict[tuple[Unit, Form], int]:
     return {
         (unit, form): number
-        for unit in (*BANKS, *[Unit.PART] * extended)
-        for number, form in enumerate(bytecode.forms(unit, factors=factors, extended=extended))
+        for unit in (*BANKS, *[Unit.PART] * capacity.extended)
+        for number, form in enumerate(bytecode.forms(unit, capacity))
     }
 
 

@@ -76,16 +76,20 @@ class Interpreter:
         for leaf, offset in zip(self._canonical(gradient), self._ends[Unit.ROW], strict=False):
             at = bytecode.GRADIENT_ROW, offset
             rows = lax.dynamic_update_slice(rows, leaf.reshape(1, -1), at)
-        _, banks = lax.while_loop(
-            lambda now: _read(code.instructions, now[0])[0] != Unit.END,
-            lambda now: self._turn(code.instructions, *now),
-            (jnp.int32(0), banks._replace(small=small, rows=rows)),
-        )
+        banks = self.execute(code.instructions, banks._replace(small=small, rows=rows))
         return self._weights(banks.rows[bytecode.WEIGHTS_ROW]), banks
+
+    def execute(self, lines: Any, banks: Banks) -> Banks:
+        done: Banks = lax.while_loop(
+            lambda now: read(lines, now[0])[0] != Unit.END,
+            lambda now: self._turn(lines, *now),
+            (jnp.int32(0), banks),
+        )[1]
+        return done
 
     def scored(self, code: Bytecode, banks: Banks) -> list[jax.Array]:
         """The evaluation weights, or the weights of a program that has none."""
-        return self._weights(_read(banks.rows, code.scored))
+        return self._weights(read(banks.rows, code.scored))
 
     def _turn(self, lines: Any, position: jax.Array, banks: Banks) -> tuple[jax.Array, Banks]:
         extended = self._capacity.extended
@@ -93,15 +97,15 @@ class Interpreter:
             position, registers = self._run(unit, lines, position, banks)
             banks = banks.holding(min(unit, Unit.ROW), registers)
         if extended:
-            line = _read(lines, position)
-            onward = jnp.where(jnp.any(_read(banks.small, line[MASK]) != 0), position + 1, line[2])
+            line = read(lines, position)
+            onward = jnp.where(jnp.any(read(banks.small, line[MASK]) != 0), position + 1, line[2])
             position = jnp.where(line[0] == Unit.JUMP, onward, position)
         return position, banks
 
     def _run(self, unit: Unit, lines: Any, first: jax.Array, banks: Banks) -> tuple[Any, Any]:
         """Run instructions for as long as they are this unit's."""
         bank, capacity = min(unit, Unit.ROW), self._capacity
-        forms = bytecode.forms(unit, factors=bool(capacity.factors), extended=capacity.extended)
+        forms = bytecode.forms(unit, capacity)
         size = self._widths[bank] // (_PARTS if unit is Unit.PART else 1)
         branches = [partial(self._branch, bank, form, size) for form in forms]
 
@@ -115,14 +119,14 @@ class Interpreter:
 
         def instruction(now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             position, registers = now
-            line = _read(lines, position)
+            line = read(lines, position)
             if unit is not Unit.PART:
                 return position + 1, write(line, jnp.int32(0), registers)
-            parts = self._parts(_read(banks.small, line[MASK]) != 0, size)
+            parts = self._parts(read(banks.small, line[MASK]) != 0, size)
             return position + 1, lax.fori_loop(*parts, partial(write, line), registers)
 
         start = first, banks[bank]
-        return lax.while_loop(lambda now: _read(lines, now[0])[0] == unit, instruction, start)
+        return lax.while_loop(lambda now: read(lines, now[0])[0] == unit, instruction, start)
 
     def _parts(self, mask: jax.Array, size: int) -> tuple[Any, Any]:
         """The range of a row's parts that covers the layers in `mask`."""
@@ -172,7 +176,7 @@ class Interpreter:
         if not self._capacity.extended or trivial or (op.cost <= 2 and not op.products):
             return computed()
         start, end = self._ends[Unit.SMALL][index : index + 2]
-        needed = jnp.any(_read(banks.small, line[MASK])[start:end] != 0)
+        needed = jnp.any(read(banks.small, line[MASK])[start:end] != 0)
         return lax.cond(needed, computed, skipped)
 
     def _canonical(self, leaves: Sequence[jax.Array]) -> list[jax.Array]:
@@ -195,13 +199,13 @@ def _operand(line: Any, banks: Banks, index: int, shape: Shape, start: Any, size
     """A stretch of the register that an instruction reads."""
     register, scale, offset = (line[bytecode.OPERANDS + 3 * index + n] for n in range(3))
     if not shape:
-        return _read(banks.small, register)[0]
+        return read(banks.small, register)[0]
     at = register, jnp.int32(start)
     value = lax.dynamic_slice(banks[bank_of(shape)], at, (1, size), allow_negative_indices=False)[0]
     if bank_of(shape) is Unit.SMALL:
         return value
-    return value * _read(banks.small, scale)[0] + _read(banks.small, offset)[0]
+    return value * read(banks.small, scale)[0] + read(banks.small, offset)[0]
 
 
-def _read(array: Any, index: Any) -> Any:
+def read(array: Any, index: Any) -> Any:
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)

@@ -13,6 +13,7 @@ from optevo.dsl.engines import traced
 from optevo.dsl.engines.bytecode import Capacity
 from optevo.dsl.engines.encoder import encode
 from optevo.dsl.engines.interpreter import Interpreter
+from optevo.dsl.engines.lockstep import Lockstep
 from optevo.dsl.library import BUILT_IN, built_in
 from optevo.dsl.program import EVAL_WEIGHTS, Program, Statement
 from optevo.dsl.tensors import Tensor
@@ -49,6 +50,7 @@ class Interpreted:
 
     tensors: tuple[Tensor, ...]
     capacity: Capacity
+    in_lockstep: bool = False
 
     def start(self, data: Any, weights: Leaves) -> Any:
         return weights, self._interpreter.start(data[0], weights)
@@ -62,7 +64,7 @@ class Interpreted:
 
     @property
     def _interpreter(self) -> Interpreter:
-        return Interpreter(self.tensors, self.capacity)
+        return (Lockstep if self.in_lockstep else Interpreter)(self.tensors, self.capacity)
 
 
 @dataclass(frozen=True)
@@ -106,10 +108,10 @@ def _extended_built_ins() -> set[tuple[Statement, ...]]:
 
 
 def interpreted(
-    program: Program, tensors: Sequence[Tensor], widest: bool = False
+    program: Program, tensors: Sequence[Tensor], widest: bool = False, *, in_lockstep: bool = False
 ) -> tuple[Engine, Any]:
-    code, capacity = encode(program, tuple(tensors), widest)
-    return Interpreted(tuple(tensors), capacity), (code, np.float32(program.lr))
+    code, capacity = encode(program, tuple(tensors), widest or in_lockstep)
+    return Interpreted(tuple(tensors), capacity, in_lockstep), (code, np.float32(program.lr))
 
 
 def compiled(program: Program, tensors: Sequence[Tensor]) -> tuple[Engine, Any]:

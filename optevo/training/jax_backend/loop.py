@@ -2,33 +2,28 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from optevo.dsl.engines.lockstep import TRIALS
 from optevo.dsl.engines.optax_state import progress_after
 from optevo.proxy_tasks.schedules import schedule
 from optevo.proxy_tasks.task import Task, Tree
 from optevo.training.course import BLOCK, GROWTH_LIMIT
+from optevo.training.jax_backend.compiling import jit
 from optevo.training.jax_backend.engines import Clock, Engine, Leaves
-
-T = TypeVar("T")
-
-
-def jit(function: Callable[..., T], *, scores: bool = False, **options: Any) -> Callable[..., T]:
-    """Compile for one thread. How XLA splits a sum over threads would change its rounding."""
-    flags: dict[str, Any] = {"xla_cpu_multi_thread_eigen": False}
-    if scores:  # The library that XLA would give a split's long sums to ignores that flag.
-        flags["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    return jax.jit(function, compiler_options=flags, **options)
 
 
 class Progress(NamedTuple):
-    updates: jax.Array
-    healthy: jax.Array
-    largest_allowed: jax.Array
+    """`lasted` counts a run's updates until it diverged, and `updates` those of all beside it."""
+
+    updates: Any
+    lasted: Any
+    healthy: Any
+    largest_allowed: Any
     rule: Any
     model: Tree
     eval_weights: Leaves | None
@@ -45,17 +40,28 @@ class Progress(NamedTuple):
 class Loop:
     """The program's data, the seed and the length of a run are all arguments, not constants."""
 
-    def __init__(self, task: Task, engine: Engine, as_parameters: Callable[[Leaves], Tree]) -> None:
+    def __init__(
+        self,
+        task: Task,
+        engine: Engine,
+        as_parameters: Callable[[Leaves], Tree],
+        *,
+        side_by_side: bool = False,
+    ) -> None:
         self._task, self.engine, self._as_parameters = task, engine, as_parameters
-        self.start = jit(self._start)
-        self.advance = jit(self._advance, donate_argnums=0)
-        self.is_compiled = False
+        self.side_by_side, self.is_compiled = side_by_side, False
+        start, advance = self._start, self._advance
+        if side_by_side:
+            each = Progress._make([None, *[0] * 6])
+            start = jax.vmap(start, out_axes=each)
+            advance = jax.vmap(advance, (each, 0, None, 0, None, None), each, TRIALS)
+        self.start, self.advance = jit(start), jit(advance, donate_argnums=0)
 
     def _start(self, data: Any, weights: Leaves, model: Tree) -> Progress:
         allowed = GROWTH_LIMIT * jnp.maximum(1.0, _largest(weights))
         rule = self.engine.start(data, weights)
         scored = self.engine.eval_weights(data, rule) and weights
-        return Progress(jnp.int32(0), jnp.bool_(True), allowed, rule, model, scored)
+        return Progress(jnp.int32(0), jnp.int32(0), jnp.bool_(True), allowed, rule, model, scored)
 
     def _advance(
         self, progress: Progress, data: Any, train: Tree, key: jax.Array, stop: Any, steps: Any
@@ -87,10 +93,17 @@ class Loop:
             rule, model, total = lax.fori_loop(now.updates, end, body, carry)
             scored = self.engine.eval_weights(data, rule)
             small = _largest([*rule[0], *(scored or [])]) <= now.largest_allowed
-            healthy = small & jnp.isfinite(total)
-            return Progress(end, healthy, now.largest_allowed, rule, model, scored)
+            healthy = now.healthy & small & jnp.isfinite(total)
+            lasted = jnp.where(now.healthy, end, now.lasted)
+            return Progress(end, lasted, healthy, now.largest_allowed, rule, model, scored)
 
-        result: Progress = lax.while_loop(lambda p: p.healthy & (p.updates < stop), block, progress)
+        def goes_on(now: Progress) -> Any:
+            healthy = (
+                lax.pmax(jnp.int32(now.healthy), TRIALS) > 0 if self.side_by_side else now.healthy
+            )
+            return healthy & (now.updates < stop)
+
+        result: Progress = lax.while_loop(goes_on, block, progress)
         return result
 
 

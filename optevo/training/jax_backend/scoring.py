@@ -10,20 +10,22 @@ import numpy as np
 
 from optevo.proxy_tasks.task import Task, Tree
 from optevo.training.course import JITTER
+from optevo.training.jax_backend.compiling import jit
 from optevo.training.jax_backend.engines import Leaves
-from optevo.training.jax_backend.loop import jit
 
 
 class Scorer:
-    def __init__(self, task: Task, as_parameters: Callable[[Leaves], Tree]) -> None:
+    def __init__(
+        self, task: Task, as_parameters: Callable[[Leaves], Tree], *, side_by_side: bool = False
+    ) -> None:
         self._task, self._as_parameters = task, as_parameters
-        self._score = jit(self._score_chunk, scores=True)
-        self.jittered = jit(_jittered)
+        score, jittered = self._score_chunk, _jittered
+        if side_by_side:  # Then each method takes several runs' weights, and gives a list.
+            score, jittered = jax.vmap(score, (0, 0, None, None)), jax.vmap(jittered)
+        self._score, self.jittered = jit(score, scores=True), jit(jittered)
         self._key = jax.random.key(0)
 
-    def score(
-        self, weights: Leaves, model: Tree, *, test: bool = False
-    ) -> tuple[float, float] | None:
+    def score(self, weights: Leaves, model: Tree, *, test: bool = False) -> Any:
         """The loss and the metric, which is NaN if the task has none."""
         if test and self._task.test is None:
             return None
@@ -31,12 +33,13 @@ class Scorer:
         scores = [self._score(weights, model, chunk, self._key) for chunk in chunks]
         sizes = [len(jax.tree.leaves(chunk)[0]) for chunk in chunks]
         with np.errstate(all="ignore"):
-            loss, metric = np.average(np.array(scores, np.float64), axis=0, weights=sizes)
-        return float(loss), float(metric)
+            return np.average(np.array(scores, np.float64), axis=0, weights=sizes).tolist()
 
-    def sample_loss(self, weights: Leaves, model: Tree) -> float:
+    def sample_loss(self, weights: Leaves, model: Tree) -> Any:
         """The loss on a small part of the validation split."""
-        return float(np.asarray(self._score(weights, model, self._validation[0], self._key))[0])
+        return np.asarray(self._score(weights, model, self._validation[0], self._key))[
+            ..., 0
+        ].tolist()
 
     @cached_property
     def _validation(self) -> list[Tree]:

@@ -1,9 +1,14 @@
 """Trains contestants on a JAX task, compiling once for all programs."""
 
 import ctypes
+import math
 import os
 import platform
-from functools import lru_cache
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, lru_cache, partial
 from importlib.metadata import version
 from typing import Any
 
@@ -20,9 +25,12 @@ from optevo.proxy_tasks.tensors import tensors_of
 from optevo.proxy_tasks.user_code import blaming
 from optevo.training.contestant import Contestant
 from optevo.training.course import result_of
+from optevo.training.devices import cpu_kind, jax_gpu, most_side_by_side
 from optevo.training.jax_backend import engines
+from optevo.training.jax_backend.compiling import jit
+from optevo.training.jax_backend.crowd import side_by_side
 from optevo.training.jax_backend.engines import Engine, Leaves
-from optevo.training.jax_backend.loop import Loop, jit
+from optevo.training.jax_backend.loop import Loop
 from optevo.training.jax_backend.outside import outside_engine
 from optevo.training.jax_backend.run import Run, Start
 from optevo.training.jax_backend.scoring import Scorer
@@ -33,6 +41,10 @@ from optevo.training.trial import Trial
 MAX_INTERPRETED_WEIGHTS = 300_000
 """Beyond this the interpreter's registers crowd the cache, and a run dwarfs a compilation."""
 
+_FLOPS_AT_ONCE, _WEIGHTS_AT_ONCE = 1e10, 2e7
+_FEW = 8
+"""Places for the trials of a funnel, where each tuner waits for its last result."""
+
 _ROUNDING = "enable_x64", "default_matmul_precision", "default_prng_impl", "threefry_partitionable"
 
 
@@ -40,7 +52,7 @@ class Trainer:
     """The `Backend` of one task, with its data and compiled code. Every cache in it is bounded."""
 
     def __init__(self, task: Task) -> None:
-        self.task = task
+        self.task, self.kind = task, jax_gpu() or cpu_kind()
         self._leaves, self._structure = jax.tree.flatten(
             jax.eval_shape(task.init, jax.random.key(0))
         )
@@ -52,7 +64,10 @@ class Trainer:
         self._start = lru_cache(maxsize=2 if self._size > MAX_INTERPRETED_WEIGHTS else 16)(
             self._new_start
         )
-        self._loop = lru_cache(maxsize=8)(lambda engine: Loop(task, engine, self._as_parameters))
+        self._loop = lru_cache(maxsize=8)(partial(Loop, task, as_parameters=self._as_parameters))
+        self._crowd_scorer = Scorer(task, self._as_parameters, side_by_side=True)
+        self._fitting = sys.maxsize
+        """Runs side by side that the device's memory has not refused."""
 
     def describe(self, name: str, origin: str) -> TaskFacts:
         task = self.task
@@ -77,8 +92,8 @@ class Trainer:
                 return outside_engine(contestant, self._structure, tuple(self._leaves))
         check_settled(rule := contestant.rule, self.tensors)
         if traced is None:
-            # On a GPU each interpreted instruction is a round trip to the host.
-            is_large = self._size > MAX_INTERPRETED_WEIGHTS or jax.default_backend() != "cpu"
+            # On a GPU each interpreted instruction is a round trip, too dear for one run alone.
+            is_large = self._size > MAX_INTERPRETED_WEIGHTS or bool(jax_gpu())
             traced = is_large or (not widest and engines.is_better_traced(rule))
         if traced:
             return engines.compiled(rule, self.tensors)
@@ -89,12 +104,57 @@ class Trainer:
         engine, data = self.engine(
             trial.contestant, bool(trial.timed) or traced, widest=trial.widest
         )
-        try:
+        with _minding_memory():
             return result_of(self._begin(engine, data, trial), trial)
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower():
-                raise MemoryError from error
-            raise
+
+    def train_all(self, trials: Sequence[Trial], *, of_search: bool) -> list[Result]:
+        """Side by side. The number of places is fixed, so no result depends on its neighbours."""
+        groups: dict[Engine, list[tuple[int, Any]]] = defaultdict(list)
+        for number, trial in enumerate(trials):
+            if isinstance(given := trial.contestant, OutsideContestant) or not (
+                of_search or trial.widest
+            ):
+                engine, data = self.engine(given, traced=True)
+            else:
+                check_settled(given.rule, self.tensors)
+                engine, data = engines.interpreted(given.rule, self.tensors, in_lockstep=True)
+            groups[engine].append((number, data))
+        results: dict[int, Result] = {}
+        for engine, waiting in groups.items():
+            while waiting:
+                places = min(self._places, self._fitting, *[_FEW] * (not of_search))
+                numbers, data = zip(*waiting[:places], strict=True)
+                try:
+                    found = self._side_by_side(engine, data, [trials[n] for n in numbers], places)
+                except MemoryError:
+                    if places == 1:
+                        raise
+                    self._fitting = places // 2
+                    continue
+                results.update(zip(numbers, found, strict=True))
+                del waiting[:places]
+        return [results[number] for number in range(len(trials))]
+
+    @cached_property
+    def _places(self) -> int:
+        """A power of two. A larger model fills the device with fewer runs."""
+        per_step = max(training_flops(self.task) / self.task.steps, 1)
+        filling = min(_FLOPS_AT_ONCE / per_step, _WEIGHTS_AT_ONCE / self._size)
+        return min(most_side_by_side(), 1 << int(math.log2(max(filling, 1))))
+
+    def _side_by_side(
+        self, engine: Engine, data: Sequence[Any], trials: Sequence[Trial], places: int
+    ) -> list[Result]:
+        padded = [min(place, len(trials) - 1) for place in range(places)]
+        with _minding_memory():
+            seeds, rows = np.unique([trials[n].seed for n in padded], return_inverse=True)
+            starts = [self._start(int(seed)) for seed in seeds]
+            arrays = jax.tree.map(lambda *each: jnp.stack(each)[rows], *(x[:3] for x in starts))
+            start = Start(arrays[0], arrays[1], arrays[2], [starts[row].loss for row in rows])
+            loop = self._loop(engine, side_by_side=True)
+            return side_by_side(
+                loop, self._crowd_scorer, [data[n] for n in padded], self._train, start, trials
+            )
 
     def _begin(self, engine: Engine, data: Any, trial: Trial) -> Run:
         start, loop = self._start(trial.seed), self._loop(engine)
@@ -121,6 +181,16 @@ class Trainer:
         return jax.tree.unflatten(
             self._structure, [leaf.astype(like.dtype) for leaf, like in pairs]
         )
+
+
+@contextmanager
+def _minding_memory() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower():
+            raise MemoryError from error
+        raise
 
 
 def _release_memory() -> None:

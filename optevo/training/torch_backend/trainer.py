@@ -1,7 +1,7 @@
 """Trains contestants on a `TorchTask`. Nothing is compiled."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -15,6 +15,7 @@ from optevo.proxy_tasks.task import TorchTask
 from optevo.proxy_tasks.torch_model import seeded, splits_of, tensors_of_task
 from optevo.proxy_tasks.user_code import blaming
 from optevo.training.contestant import ProgramContestant
+from optevo.training.devices import cpu_kind, gpus_allowed
 from optevo.training.result import Result
 from optevo.training.torch_backend.loop import Loop, is_out_of_memory
 from optevo.training.torch_backend.optimizers import of_outside, of_program
@@ -26,11 +27,14 @@ class Trainer:
 
     def __init__(self, task: TorchTask) -> None:
         self.task, self.tensors, self._splits = task, tensors_of_task(task), splits_of(task)
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = torch.device(
+            "cuda" if gpus_allowed.get() and torch.cuda.is_available() else "cpu"
+        )
+        self.kind = cpu_kind()
         self._initial_losses: dict[int, float] = {}
         if self.device.type == "cuda":
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # Or sums vary by run.
-            torch.cuda.init()
+            self.kind = torch.cuda.get_device_name()
 
     def describe(self, name: str, origin: str) -> TaskFacts:
         task, examples = self.task, self._splits["train"].examples
@@ -63,6 +67,9 @@ class Trainer:
                         raise
                     return Result("diverged")  # The tuner has left the range that it accepts.
                 return loop.result(optimizers)
+
+    def train_all(self, trials: Sequence[Trial], *, of_search: bool) -> list[Result]:
+        return list(map(self.train, trials))
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
