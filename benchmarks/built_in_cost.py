@@ -1,4 +1,4 @@
-"""What each newer built-in costs as a candidate, over the same rule written directly in JAX.
+"""What each built-in costs as a candidate, over the same rule written directly in JAX.
 
     python benchmarks/built_in_cost.py [TASK...]
 

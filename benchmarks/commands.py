@@ -1,12 +1,13 @@
-"""Every command and API entry, on a small input and on one ten times as large.
+"""Every command and API entry, on a small input and on a large one.
 
     python -m benchmarks.commands [WORD...]
 
 A command is timed as a new process. An API entry is timed in this one, after a call on another
-input has loaded what it needs. Training is in-process, and `eval` is run once before it is timed,
-which puts compiled code in the cache. WORDs choose the rows that hold them.
+input has loaded what it needs. Training is in-process. A command that trains is timed twice: cold,
+with an empty cache, and then warm. WORDs choose the rows that hold them.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,7 +27,7 @@ TERM = """
 RUNG = "--set funnel.rungs.1.tuning_seeds=1 --set funnel.rungs.1.longest=2 --up-to 1"
 HERE = "--workers 0"
 COMMANDS = {
-    "statements: 11, 92": [
+    "statements: 11, 200": [
         "show {program}",
         "show {program} --math",
         "show {program} --relatives",
@@ -38,9 +39,10 @@ COMMANDS = {
         "landscape {program} --out {out}.png",
         "eval {program} --task mlp",
     ],
-    "programs in the run: 5,000, 50,000": [
+    "programs in the run: 5,000, 100,000": [
         "status {run}",
         "top {run}",
+        "top {run} --front",
         "lineage {run}:best",
         "report {run} --out {out}.html",
     ],
@@ -56,8 +58,40 @@ COMMANDS = {
         f"sweep sensitivity lion --task {{task}} {HERE}",
         f"simplify short.opt --task {{task}} {HERE}",
     ],
+    "weights: 33,000, 10 million": [
+        "tensors --task wide.py:torch_{width}",
+        "eval adamw lynx --task wide.py:jax_{width}",
+        "eval adamw lynx --task wide.py:torch_{width}",
+    ],
     "none": ["list ops"],
 }
+
+
+WIDE = """
+import numpy as np, optevo
+def data(width):
+    return [np.random.default_rng(0).normal(size=(256, width)).astype("f")] * 2
+def with_jax(width):
+    import jax
+    def init(key):
+        return [jax.random.normal(k, (width, width)) / width**0.5 for k in jax.random.split(key, 8)]
+    def loss(weights, x):
+        for w in weights:
+            x = jax.nn.tanh(x @ w)
+        return (x * x).mean()
+    return optevo.Task("wide", init, loss, *data(width), steps=10)
+def with_torch(width):
+    from torch import nn
+    def model():
+        return nn.Sequential(*(nn.Linear(width, width) for _ in range(8)))
+    return optevo.TorchTask("wide", model, lambda m, x: m(x).square().mean(), *data(width), 10)
+def __getattr__(name):
+    library, _, width = name.partition("_")
+    if not width.isdecimal():
+        raise AttributeError(name)
+    return lambda: globals()[f"with_{library}"](int(width))
+"""
+TRAINING = ("eval", "search", "compare", "funnel", "sweep", "simplify short")
 
 
 def program_text(terms, eps="1e-8"):
@@ -69,12 +103,17 @@ def program_text(terms, eps="1e-8"):
 
 
 def sizes():
-    for name, terms, task in [("short", 1, "mlp"), ("long", 10, "mlp-10x")]:
+    Path("wide.py").write_text(WIDE)
+    for name, terms, task in [("short", 1, "mlp"), ("long", 22, "mlp-10x")]:
         Path(f"{name}.opt").write_text(program_text(terms))
         Path(f"{name}-2.opt").write_text(program_text(terms, "1e-7"))
-        full_run(Path(name), 5000 * terms, 0.3, tasks=("mlp", "vit", "lm"))
+        full_run(Path(name), min(5000 * terms, 100_000), 0.3, tasks=("mlp", "vit", "lm"))
         files = {"program": f"{name}.opt", "other": f"{name}-2.opt", "run": name}
-        yield files | {"task": task, "count": 100 * terms}
+        yield files | {
+            "task": task,
+            "count": min(100 * terms, 1000),
+            "width": 64 if terms == 1 else 1120,
+        }
 
 
 def timed(function, *arguments):
@@ -83,10 +122,21 @@ def timed(function, *arguments):
     return time.perf_counter() - began
 
 
-def run(line):
-    done = subprocess.run([sys.executable, "-m", "optevo", *line.split()], capture_output=True)
+def run(line, cache):
+    variables = {k: x for k, x in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    variables["XDG_CACHE_HOME"] = str(Path(cache).absolute())
+    command = [sys.executable, "-m", "optevo", *line.split()]
+    done = subprocess.run(command, capture_output=True, env=variables)
     if done.returncode > line.startswith("same"):
         sys.exit(f"{line}: {done.stderr.decode()}")
+
+
+def first_torch_step(width):
+    import torch
+
+    model = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(8)))
+    model(torch.ones(width)).sum().backward()
+    optevo.torch_optimizer("lynx", model).step()
 
 
 def first_step(program):
@@ -97,12 +147,13 @@ def first_step(program):
     jax.block_until_ready(jax.jit(tx.update)(weights, tx.init(weights), weights))
 
 
-def api(program, run, **_):
+def api(program, run, width, **_):
     return {
         "load": lambda: optevo.load(program),
         "fingerprint": lambda: optevo.fingerprint(optevo.load(program)),
         "export": lambda: optevo.export(program, "optax"),
         "optimizer, to the first compiled step": lambda: first_step(program),
+        "torch_optimizer, to the first step, by weights": lambda: first_torch_step(width),
         "evaluate": lambda: optevo.evaluate(program, "mlp"),
         "landscape": lambda: optevo.landscape(program),
         "show, of a run": lambda: optevo.show(optevo.Run(run))._repr_html_(),
@@ -110,22 +161,23 @@ def api(program, run, **_):
     }
 
 
-def row(name, what, small, large):
-    print(
-        f"| `{name}` | {what} | {small:.3g} s | {large:.3g} s | {large / small:.1f}x |", flush=True
-    )
+def row(name, what, *times):
+    print(f"| `{name}` | {what} |", *(f"{each:.2g} s |" for each in times), flush=True)
 
 
 def main(words):
     pair = list(sizes())
     for group, (what, lines) in enumerate(COMMANDS.items()):
-        for line in (each for each in lines if any(word in each for word in words)):
-            times = []
-            for number, size in enumerate(pair):
-                if line.startswith("eval"):
-                    run(line.format(**size))
-                times.append(timed(run, line.format(**size, out=f"out-{group}-{number}")))
-            row(line.partition(" --out")[0].removesuffix(f" {HERE}"), what, *times)
+        for index, line in enumerate(lines):
+            if any(word in line for word in words):
+                turns = ["warm"] if not line.startswith(TRAINING) else ["cold", "warm"]
+                own = [f"cache-{group}-{index if turns[1:] else index - 1}-{n}" for n in (0, 1)]
+                times = [
+                    timed(run, line.format(**size, out=f"out-{group}-{n}-{turn}"), own[n])
+                    for turn in turns
+                    for n, size in enumerate(pair)
+                ]
+                row(line.partition(" --out")[0].removesuffix(f" {HERE}"), what, *times)
     warm, small, large = (api(**each) for each in [pair[0] | {"program": "lamb"}, *pair])
     for name in (each for each in warm if any(word in each for word in words)):
         warm[name]()

@@ -1,7 +1,9 @@
-"""The newer built-in rules at their defaults, written directly in JAX as floors for their cost.
+"""Built-in rules at their defaults, written directly in JAX as floors for their cost.
 
 Each takes one tensor's weights, gradient and state, and gives its direction and next state.
 """
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -140,4 +142,8 @@ def direct_rules(roles):
         **{name: optimizer(rule, roles) for name, rule in written.items()},
         "schedule_free_adamw": optax.contrib.schedule_free_adamw,
         "ademamix": optax.contrib.ademamix,
+        **{name: getattr(optax, name) for name in ("adamw", "adabelief", "lamb", "lars", "lion")},
+        "adafactor": partial(optax.adafactor, min_dim_size_to_factor=2),
+        "rmsprop": optax.rmsprop,
+        "sgd": optax.sgd,
     }

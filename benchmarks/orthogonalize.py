@@ -56,9 +56,8 @@ def compare(name, given):
 
     new, old, times = repeated(orthogonalize), repeated(plain), 1 + 10**7 // given[0].size // 50
     errors = f"errors {error(new):.0e} and {error(old):.0e}"
-    print(
-        f"{name}: {median(seconds(new, times) / seconds(old, times) for _ in range(9)):.2f}x; {errors}"
-    )
+    ratio = median(seconds(new, times) / seconds(old, times) for _ in range(9))
+    print(f"{name}: {ratio:.2f}x; {errors}")
 
 
 if __name__ == "__main__":

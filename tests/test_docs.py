@@ -40,9 +40,16 @@ def test_commands_use_options_that_exist():
         assert {word for word in words if word.startswith("--")} <= known, (name, words)
 
 
+@pytest.mark.parametrize("page", ["README.md", "docs/pytorch.md"])
+def test_the_pytorch_examples_learn(page):
+    made = {}
+    exec(blocks(read(page), "python")[0], made)
+    assert optevo.evaluate(["lynx"], made["task"])[0].loss < 0.3
+
+
 def test_the_readme_builds_lion():
     made = {}
-    exec(blocks(read("README.md"), "python")[0], made)
+    exec(blocks(read("README.md"), "python")[1], made)
     built_in = optevo.load("lion").with_constants(weight_decay=0)
     assert optevo.fingerprint(made["lion"]) == optevo.fingerprint(built_in)
 
