@@ -55,8 +55,8 @@ def on_one_core(task):
 def with_jax(name):
     from optevo.proxy_tasks.builtin import build
 
-    task, places = build(name), devices.most_side_by_side()
-    programs = [optevo.load("adamw"), *children(places)[1:]]
+    places = backend.backend_of(task := build(name)).places
+    programs = [optevo.load("adamw"), *children(max(places, 8))[1:]]
     trials = [Trial(ProgramContestant(each), name, 0, task.steps) for each in programs]
     found = backend.train_all(task, trials, of_search=True)
     began = time.perf_counter()

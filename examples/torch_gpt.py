@@ -17,7 +17,6 @@ from torch import nn
 from torch.nn import functional
 
 import optevo
-from optevo.training.torch_backend.optimizers import muon_with_adamw
 
 WIDTH, HEADS, CONTEXT, STEPS, BATCH = 48, 3, 32, 300, 16
 
@@ -93,7 +92,7 @@ def tuned(name, settings):
     if name == "torch.optim:AdamW":
         return lambda model: torch.optim.AdamW(model.parameters(), **settings)
     if name == "torch.optim:Muon":
-        return lambda model: muon_with_adamw(model, **settings)
+        return lambda model: optevo.torch_muon(model, **settings)
     return lambda model: optevo.torch_optimizer(name, model, **settings)
 
 

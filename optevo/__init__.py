@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from optevo.proxy_tasks.task import Task as Task
     from optevo.proxy_tasks.task import TorchTask as TorchTask
     from optevo.training.result import Result as Result
+    from optevo.training.torch_backend.muon import torch_muon as torch_muon
 
 # Imported on first use, so that a command or a worker loads only what it needs.
 _HOMES = {
@@ -56,6 +57,7 @@ _HOMES = {
     "simplify": "api.studies",
     "sweep": "api.studies",
     "tensors": "api.models",
+    "torch_muon": "training.torch_backend.muon",
     "torch_optimizer": "api.programs",
 }
 __all__ = list(_HOMES)

@@ -29,6 +29,7 @@ def world(monkeypatch):
     monkeypatch.setattr(jobs, "train", made_up.train)
     monkeypatch.setattr(jobs, "describe", made_up.describe)
     monkeypatch.setattr(jobs, "context", lambda handle: made_up.context)
+    monkeypatch.setattr(jobs, "accelerator", lambda: (False, "", "made up"))
     monkeypatch.setattr(jobs, "platform", lambda: "made up")
     monkeypatch.setattr(Run, "report", lambda run, *_, **__: run.folder / "report.html")
     return made_up

@@ -92,12 +92,10 @@ def resolve(config: Config, tasks: TaskSet, recorded: Mapping[str, str] | None =
     outside = {name: text for name, text in config.programs.items() if is_outside(text)}
     given = {n: parse(text, n) for n, text in config.programs.items() if n not in outside}
     for name in config.program_names:
-        if name not in given and names_outside(name) and name not in config.evolved_names:
+        if name not in given | outside and names_outside(name) and name not in config.evolved_names:
             if recorded is None:
                 add_outside(tasks, name)
-            known = [each.identity for each in tasks.optimizers.values() if each.spec == name]
-            if known and (recorded is None or name not in outside):
-                outside[name] = known[0]
+            outside |= {x.spec: x.identity for x in tasks.optimizers.values() if x.spec == name}
     for name in outside.keys() & config.evolved_names:
         raise InputError(f"{name} is an outside optimizer, and a search can only evolve programs")
     # A stored run keeps the baseline that it began with, whatever later releases make of it.

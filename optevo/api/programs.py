@@ -105,15 +105,15 @@ def optimizer(
 
 
 def torch_optimizer(
-    program: ProgramLike, model: Any, lr: Any = None, **settings: Any
+    program: ProgramLike, params: Any = None, lr: Any = None, *, model: Any = None, **settings: Any
 ) -> "torch.optim.Optimizer":
     """A program as a PyTorch optimizer: the `Optimizer` of its export, without a file.
 
     Args:
         program: Anything that `load` takes.
-        model: A `torch.nn.Module`. Parameters or groups of them will do too, with the module
-            given as `module=` if the rule depends on what each tensor is.
+        params: A `torch.nn.Module`, or parameters or groups of them. By default `model`.
         lr: By default, the program's own.
+        model: The module that holds `params`, for a rule that depends on what each tensor is.
         settings: The program's named constants, and `weight_decay`, `total_steps`, `tensors`,
             `maximize`, and `betas` or `momentum`.
 
@@ -125,7 +125,7 @@ def torch_optimizer(
     """
     from optevo.dsl.export.in_memory import optimizer_of
 
-    return optimizer_of(load(program), model, lr, settings)
+    return optimizer_of(load(program), model if params is None else params, lr, model, settings)
 
 
 def evaluate(programs: Iterable[Trainable], task: "TaskLike", seed: int = 0) -> "list[Result]":

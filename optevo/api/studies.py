@@ -168,6 +168,10 @@ def replay(
         raise InputError(f"tolerance must be at least 0 and below 1, not {tolerance}")
     with database.reading(path_of(run)) as record:
         config = record.run.config
+        if config.workers.gpus:  # This machine may have none.
+            config = config.model_copy(
+                update={"workers": config.workers.model_copy(update={"gpus": None})}
+            )
         script = replaying.script(record, rung, program, verdicts_only=verdicts_only)
     named = named_by_user(several(tasks), optimizers)
     with session(config, named, database.creating(None), **where) as lab:

@@ -1,11 +1,13 @@
 """Whether a recorded verdict holds for runs that were trained again with other rounding."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import stdev
 
 from optevo.configs.schema import Config
 from optevo.funnel.judging import Judge
-from optevo.store.funnel_records import FunnelRecord, RungRecord, Score, Standing
+from optevo.store.funnel_records import RungRecord, Score, Standing
 from optevo.training.gain import Baseline
 from optevo.training.verdict import Effect, Verdict
 
@@ -15,7 +17,7 @@ Losses = Callable[[str, Score, list[int]], list[float] | None]
 
 @dataclass(frozen=True)
 class Rejudged:
-    """`holds` if the verdicts are the same, or each gain lies in the other's interval."""
+    """It `holds` if the losses are near, and the verdicts are the same or only just differ."""
 
     scale: int
     program: str
@@ -24,13 +26,23 @@ class Rejudged:
     holds: bool
 
 
-def rejudged(funnels: Sequence[FunnelRecord], losses: Losses) -> Iterator[Rejudged]:
-    for funnel in funnels:
-        for rung in funnel.rungs:
-            adamw = _again(rung.standings[0], rung, losses) or rung.standings[0].scores
-            for standing in rung.standings:
-                if scores := _again(standing, rung, losses):
-                    yield _compared(standing, scores, adamw, rung, funnel.config)
+def rejudged(rungs: Sequence[tuple[RungRecord, Config]], losses: Losses) -> Iterator[Rejudged]:
+    for rung, config in rungs:
+        adamw = _again(rung.standings[0], rung, losses) or rung.standings[0].scores
+        for standing in rung.all_standings:
+            if scores := _again(standing, rung, losses):
+                found = _compared(standing, scores, adamw, rung, config)
+                yield replace(
+                    found, holds=found.holds and all(map(_is_near, standing.scores, scores))
+                )
+
+
+def _is_near(old: Score, new: Score) -> bool:
+    """Whether the mean loss is within the noise of the seeds, unless one of them diverged."""
+    if not math.isfinite(old.loss):
+        return True
+    noise = stdev(old.losses) if old.losses[1:] else 0.02 * abs(old.loss)
+    return abs(new.loss - old.loss) <= max(3 * noise, 0.01 * abs(old.loss))
 
 
 def _again(standing: Standing, rung: RungRecord, losses: Losses) -> list[Score]:

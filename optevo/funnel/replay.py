@@ -7,6 +7,7 @@ from dataclasses import astuple, dataclass, replace
 from statistics import fmean
 from typing import Any
 
+from optevo.configs.loading import load_config
 from optevo.configs.schema import Config
 from optevo.errors import InputError
 from optevo.funnel.history import current
@@ -16,8 +17,9 @@ from optevo.funnel.rejudging import Rejudged, rejudged
 from optevo.funnel.rung import CURVE_POINTS
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.store import trials
-from optevo.store.funnel_records import Entrant, FunnelRecord, RungRecord, Score, Standing
+from optevo.store.funnel_records import Entrant, FunnelRecord, RungRecord, Score
 from optevo.store.search_records import SearchRecord
+from optevo.store.study_records import Comparison
 from optevo.store.tables import Store
 from optevo.store.versions import changes
 from optevo.training.gain import Baseline
@@ -75,7 +77,7 @@ class Script:
     tasks: dict[str, TaskFacts]
     versions: dict[str, str]
     conflicts: tuple[str, ...]
-    funnels: list[FunnelRecord]
+    rungs: list[tuple[RungRecord, Config]]
     processors: list[str]
 
 
@@ -84,7 +86,7 @@ def script(store: Store, rung: int | None, program: str | None, *, verdicts_only
     runs: dict[Any, list[tuple[Trial, Result]]] = defaultdict(list)
     # The tables that a user read are checked themselves, and not only the trials behind them.
     for each in (each for funnel in funnels for each in funnel.rungs):
-        for standing in _with_rate_only(each):
+        for standing in each.all_standings:
             for score in standing.scores:
                 known = runs[stage_of(each.scale), standing.name, score.task, "verdict"]
                 pairs = zip(_trials(standing.name, score, each.seeds), score.results, strict=False)
@@ -108,7 +110,9 @@ def script(store: Store, rung: int | None, program: str | None, *, verdicts_only
     recorded = current(funnels) or store.one(SearchRecord)
     tasks = {each.name: each for each in store.all(TaskFacts)}
     versions = recorded.versions if recorded else {}
-    return Script(chosen, tasks, versions, tuple(conflicts), funnels, store.run.processors)
+    rungs = [(each, funnel.config) for funnel in funnels for each in funnel.rungs]
+    rungs += [(each.rung, load_config()) for each in store.all(Comparison)]
+    return Script(chosen, tasks, versions, tuple(conflicts), rungs, store.run.processors)
 
 
 def _trials(name: str, score: Score, seeds: list[int]) -> Iterator[Trial]:
@@ -120,7 +124,7 @@ def _trials(name: str, score: Score, seeds: list[int]) -> Iterator[Trial]:
 def _conflicts(rung: RungRecord, config: Config) -> Iterator[str]:
     """Of a verdict that version 0.4.0 recorded by its own method, only the losses are checked."""
     plan, adamw = config.funnel.rungs.get(str(rung.scale)), rung.standings[0].scores
-    for standing in _with_rate_only(rung):
+    for standing in rung.all_standings:
         counts = {len(score.results) for score in standing.scores}
         if standing.effect.of_loss:
             yield from [standing.name] * (counts != {len(rung.seeds)})
@@ -134,10 +138,6 @@ def _conflicts(rung: RungRecord, config: Config) -> Iterator[str]:
         again = Judge.of(config, plan, rung.baselines).standing(standing.name, standing.scores)
         if not all(map(_is_same, astuple(again.effect), astuple(standing.effect))):
             yield standing.name
-
-
-def _with_rate_only(rung: RungRecord) -> list[Standing]:
-    return [each for standing in rung.standings for each in (standing, standing.rate_only) if each]
 
 
 def _axes(facts: TaskFacts) -> list[object]:
@@ -195,21 +195,20 @@ def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
         keys = [trial.key for trial in _trials(name, score, seeds[: len(score.results)])]
         return [losses[key] for key in keys] if losses.keys() >= {*keys} else None
 
-    verdicts = tuple(rejudged(script.funnels, replayed)) if certain else None
+    verdicts = tuple(rejudged(script.rungs, replayed)) if certain else None
     return replace(found, changes=changed + causes, verdicts=verdicts)
 
 
 def _why_bits_differ(script: Script, now: list[str]) -> tuple[list[str], bool]:
     """Causes that are no fault of the record, and whether one is sure to have acted."""
-    if script.processors:
-        differ = script.processors != now or len(now) > 1
-        kinds = (" and ".join(each) for each in (script.processors, now))
-        return ["the processor was {} and is {}".format(*kinds)] * differ, differ
-    causes = ["the processor may be of another kind, which the run did not record"] * bool(now)
     sources = {trial.contestant.identity for runs in script.runs.values() for trial, _ in runs}
     if script.versions.get("optevo") == "0.4.0" and any("orthogonalize(" in x for x in sources):
         return ["version 0.4.0 rounded orthogonalize otherwise"], True
-    return causes, False
+    if not script.processors:
+        return ["the processor may be of another kind, which was not recorded"] * bool(now), False
+    differ = script.processors != now or len(now) > 1
+    kinds = (" and ".join(each) for each in (script.processors, now))
+    return ["the processor was {} and is {}".format(*kinds)] * differ, differ
 
 
 def _narrowed(runs: dict[Any, Any], field: int, kind: str, wanted: Any) -> dict[Any, Any]:

@@ -21,9 +21,15 @@ class Split:
             raise InputError(
                 f"{name} is a DataLoader; pass its .dataset, and its collate_fn as collate="
             )
+        is_examples = isinstance(given, list)
+        if is_examples and not collate and len({getattr(x, "shape", None) for x in given}) > 1:
+            raise InputError(
+                f"{name} is a list, and so of examples, but they differ in shape; put whole "
+                "tensors in a tuple, or pass collate="
+            )
         if type(given) is data.TensorDataset and not collate:
             given = list(given.tensors)  # Which is what a `DataLoader` would make of it.
-        self._leaves, self._structure = flattened(given)
+        self._leaves, self._structure = flattened(() if is_examples else given)
         is_arrays = all(isinstance(x, torch.Tensor | np.ndarray) and x.ndim for x in self._leaves)
         is_dataset = hasattr(given, "__getitem__") and hasattr(given, "__len__")
         if self._leaves and is_arrays and not collate:
@@ -51,7 +57,7 @@ class Split:
             )
         batch = (self._collate or data.default_collate)([self._dataset[n] for n in rows.tolist()])
         leaves, structure = flattened(batch)
-        moved = [x.to(device) if isinstance(x, torch.Tensor) else x for x in leaves]
+        moved = [x.to(device) if hasattr(x, "to") else x for x in leaves]
         return batch if str(device) == "cpu" else structure.unflatten(moved)
 
     def chunks(self, size: int) -> Sequence[torch.Tensor]:

@@ -34,6 +34,8 @@ class _Recorder(TorchDispatchMode):
         self.digest.update(f"{op} {operands}".encode())
         for number, tensor in enumerate(made):
             self._makers[_memory(tensor)] = f"{self.count}.{number}"
+        if any(x.is_nested for x in made):  # Only an evaluation's shortcut makes them.
+            return result
         if formula := flop_registry.get(op.overloadpacket):
             self.flops += formula(*args, **kwargs or {}, out_val=result)
         elif not op.is_view:
@@ -43,6 +45,8 @@ class _Recorder(TorchDispatchMode):
     def _described(self, value: Any) -> str:
         if not isinstance(value, torch.Tensor):
             return repr(value) if isinstance(value, int | float | str | torch.dtype) else ""
+        if value.is_nested:
+            return "nested"
         maker = self._makers.get(_memory(value))
         return f"{maker} {tuple(value.shape)}" if maker else _of_tensor(value)
 

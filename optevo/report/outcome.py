@@ -195,7 +195,7 @@ def _recommended_call(comparison: Comparison) -> str | None:
     found, settings = restored(score.source), settings_text(score, comparison.rate_name)
     if isinstance(found, OutsideContestant):
         first = "model, " if found.takes == "model" else "model.parameters(), "
-        return f"{found.call}({first * (found.library == 'torch')}{settings})"
+        return f"{found.call}({first * (found.library == 'torch')}{settings}{found.fixed})"
     by_name = choice.name in comparison.loadable and SCALE not in score.settings()
     program = repr(choice.name) if by_name else f"optevo.parse({str(found.rule)!r})"
     settings += f", total_steps={score.steps}" * found.rule.reads(PROGRESS)

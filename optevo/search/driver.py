@@ -118,7 +118,6 @@ class Driver:
             totals.elapsed = self._elapsed()
             self._lab.store.put(totals)
         self._lab.progress.settle()
-        self._lab.note_processors()
 
     def _turn(self) -> None:
         if not self._pending and self._evolution.awaits_race:
@@ -240,6 +239,7 @@ class Driver:
             self._totals.count(batch[-1])
         if batch:
             children.append(self._lab.store, batch, self._totals)
+            self._lab.note_processors()
         for child in batch:
             if child.outcome not in ("cached", "failed"):
                 self._lab.cache.release(child.key)

@@ -127,7 +127,8 @@ def _begun(connection: sqlite3.Connection, folder: Path, *, writes: bool) -> Sto
 def _roll_back(folder: Path) -> None:
     """Undo the commit that a killed writer left half done, unless that writer is in fact alive."""
     if is_run(folder) and (folder / f"{FILENAME}-journal").exists():
-        with suppress(InputError), _lock(folder):
+        # Without locks a reader could not tell a live writer's journal, so it is told of the claim.
+        with suppress(*[InputError] * disk_of(folder).has_locks), _lock(folder):
             _connect(folder, "rw").close()
 
 
@@ -168,9 +169,9 @@ def _journalled(folder: Path) -> Iterator[sqlite3.Connection]:
     with closing(_connect(folder, "rw")) as connection:
         if not disk_of(folder).is_local:
             # A rollback journal needs only the file. The writer then waits for any reader.
-            connection.execute("PRAGMA busy_timeout = 3600000")
             connection.execute("PRAGMA journal_mode = DELETE")
             connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA busy_timeout = 1000")
             yield connection
             return
         # Each change of mode rewrites a few bytes of the header. Done without a journal, a kill

@@ -141,6 +141,11 @@ class RungRecord:
     baselines: dict[str, Baseline] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def all_standings(self) -> list[Standing]:
+        """With those of candidates that have only their rate tuned."""
+        return [each for own in self.standings for each in (own, own.rate_only) if each]
+
     def standing(self, name: str) -> Standing | None:
         return next((each for each in self.standings if each.name == name), None)
 

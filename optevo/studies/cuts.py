@@ -11,6 +11,7 @@ from optevo.dsl.algebra.counterexample import outputs
 from optevo.dsl.algebra.naming import with_names
 from optevo.dsl.algebra.numeric import Array, Scenario, updates
 from optevo.dsl.algebra.scenarios import realistic_scenario
+from optevo.dsl.analysis.cost import over_time
 from optevo.dsl.analysis.dataflow import downstream, upstream
 from optevo.dsl.analysis.fingerprint import fingerprint
 from optevo.dsl.analysis.measures import state_size
@@ -55,6 +56,7 @@ def cuts(program: Program, original: Program) -> Iterator[Cut]:
         if (
             len(renamed.statements) < len(named.statements)
             and _knobs(program) <= _knobs(each.program)
+            and (each.slight or _drifts(program) == _drifts(each.program))
             and _means_the_same(named, renamed)
             and (not ignores_scale or _ignores_scale(each.program))
             and first[long] @ _direction(each.program, long) >= MIN_SIMILARITY
@@ -73,6 +75,20 @@ def _ignores_scale(program: Program) -> bool:
     with np.errstate(all="ignore"):
         own = updates(program, usual)
         return bool(np.linalg.norm(own - updates(program, loud)) < _SLIGHT * np.linalg.norm(own))
+
+
+def _drifts(program: Program) -> set[tuple[float, ...]]:
+    """The functions of the step that reach the tensors, and still change after a thousand steps.
+
+    What they are worth shows only on runs far longer than those that judge a cut.
+    """
+    program = single_assignment(prune(program))
+    timed = over_time(program, np.add.outer([1e3, 1e5], np.arange(840)), 0.5)
+    read = {x for target, _, given in program.statements if target not in timed for x in given}
+    means = (np.mean(timed[x], 1) for x in read & timed.keys() if np.ndim(timed[x]))
+    # An average's rate matters by its distance from 1.
+    gaps = (np.minimum(np.abs(each), np.abs(1 - each)) for each in means)
+    return {tuple(x.round(4)) for x in gaps if abs(x[0] - x[1]) > 0.01 and x.min() > 1e-4}
 
 
 def _behaviour(program: Program) -> Array:

@@ -69,7 +69,8 @@ class _Study:
     def _sizes(self) -> list[int]:
         full = self.facts.examples
         if not self.sweep.batch_sizes:  # A task that makes its own batches has no full one.
-            return [4**n for n in range(16) if 4**n < (full or 1025)] + [full] * bool(full)
+            first = self.facts.library == "torch"  # PyTorch's batch norm refuses a batch of 1.
+            return [4**n for n in range(first, 16) if 4**n < (full or 1025)] + [full] * bool(full)
         if full and max(self.sweep.batch_sizes) > full:
             raise InputError(f"task {self.facts.name!r} has {full:,} examples; no batch is larger")
         return sorted(set(self.sweep.batch_sizes))

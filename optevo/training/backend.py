@@ -3,6 +3,7 @@
 import gc
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from typing import Protocol
@@ -37,8 +38,11 @@ class Backend(Protocol):
     def train(self, trial: Trial) -> Result:
         """Raises `MemoryError` if the machine or its device runs out."""
 
-    def train_all(self, trials: Sequence[Trial], *, of_search: bool) -> list[Result]:
-        """Trials of one length, side by side if it can. `of_search` tells that there are many."""
+    def train_all(self, trials: Sequence[Trial], *, of_search: bool) -> list[Result | None]:
+        """Side by side if it can, with None for one that ran out of memory.
+
+        `of_search` tells that there may be hundreds, each of another program.
+        """
 
 
 _kept: dict[tuple[AnyTask, bool], tuple[Backend, float]] = {}
@@ -48,7 +52,8 @@ _kept: dict[tuple[AnyTask, bool], tuple[Backend, float]] = {}
 def train(task: AnyTask, trial: Trial) -> Result:
     """Every trial of every job ends here, or in `train_all`."""
     try:
-        return _timed(backend_of(task), trial) if trial.timed else backend_of(task).train(trial)
+        last_kind.set((backend := backend_of(task)).kind)
+        return _timed(backend, trial) if trial.timed else backend.train(trial)
     except MemoryError:
         raise MachineError(_NO_MEMORY) from None
 
@@ -57,12 +62,14 @@ def train_all(
     task: AnyTask, trials: Sequence[Trial], *, of_search: bool
 ) -> list[Result | MachineError]:
     """Trials that have one `course`."""
-    try:
+    found: Sequence[Result | None] = [None] * len(trials)
+    with suppress(MemoryError):
+        last_kind.set((backend := backend_of(task)).kind)
         if trials[0].timed:
-            return [_timed(backend_of(task), trial) for trial in trials]
-        return [*backend_of(task).train_all(trials, of_search=of_search)]
-    except MemoryError:
-        return [MachineError(_NO_MEMORY) for _ in trials]
+            found = [_timed(backend, trial) for trial in trials]
+        else:
+            found = backend.train_all(trials, of_search=of_search)
+    return [each or MachineError(_NO_MEMORY) for each in found]
 
 
 def _timed(backend: Backend, trial: Trial) -> Result:
@@ -92,5 +99,4 @@ def backend_of(task: AnyTask) -> Backend:
         gc.collect()
         backend = import_module(f"optevo.training.{task.backend}_backend.trainer").Trainer(task)
     _kept[key] = backend, now
-    last_kind.set(backend.kind)
     return backend

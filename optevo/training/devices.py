@@ -16,7 +16,7 @@ _VECTORS = "amx_tile", "avx512_bf16", "avx512f", "avx2", "sve2", "sve", "asimd"
 
 gpus_allowed = ContextVar("gpus_allowed", default=True)
 last_kind = ContextVar("last_kind", default="")
-"""That of the processor on which this process last set up or trained a task."""
+"""That of the processor on which this process last trained."""
 
 
 @contextmanager

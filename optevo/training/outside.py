@@ -27,6 +27,7 @@ class OutsideContestant:
         takes: The name of its first parameter.
         rate: What it calls `lr`.
         call: How Python spells it.
+        fixed: How Python spells the options of a `partial` that are not tuned, after a comma.
         defaults: Of its numbers, with those of a tuple as `betas[0]` and so on.
         origin: `spec`, unless it was given as an object.
     """
@@ -37,6 +38,7 @@ class OutsideContestant:
     takes: str
     rate: str
     call: str
+    fixed: str
     defaults: dict[str, float]
     settings: dict[str, float]
     name: str = field(default="", compare=False)
@@ -52,7 +54,7 @@ class OutsideContestant:
 
     @cached_property
     def identity(self) -> str:
-        kept = "spec", "library", "code", "takes", "rate", "call", "defaults", "settings"
+        kept = "spec", "library", "code", "takes", "rate", "call", "fixed", "defaults", "settings"
         return json.dumps({name: getattr(self, name) for name in kept})
 
     @property

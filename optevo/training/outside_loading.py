@@ -1,26 +1,26 @@
 """From the name of an outside optimizer, which a user has just given, to a contestant."""
 
 import inspect
+import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from hashlib import sha256
-from importlib import import_module, metadata
+from importlib import import_module
 from importlib.util import find_spec
-from types import CodeType, FunctionType
 from typing import Any
 
 from optevo.dsl.program import LR
 from optevo.errors import NO_TORCH, InputError, unknown
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.named import TaskSet
-from optevo.proxy_tasks.user_code import blaming, is_users_file, running_file
+from optevo.proxy_tasks.user_code import blaming, running_file
+from optevo.training.code_digest import code_digest
 from optevo.training.outside import OutsideContestant, parts_of
+from optevo.training.torch_backend.muon import torch_muon
 
 _RATES = "lr", "learning_rate"
 _REAL = "weight_decay", "momentum"
-_FOR_TORCH = "params", "parameters", "param_groups", "model"
 _LIBRARIES = {"jax": "JAX", "torch": "PyTorch"}
 _USUAL_RATE = 1e-3
 
@@ -39,7 +39,11 @@ def admitted(
     stored: OutsideContestant, named: TaskSet, tasks: Sequence[TaskFacts], *, changed: bool = False
 ) -> OutsideContestant:
     """What the user has named that is `stored`, or if it may have `changed`, that was it."""
-    alike = {code: x for (spec, code), x in named.optimizers.items() if spec == stored.spec}
+    alike = {
+        x.code: x
+        for x in named.optimizers.values()
+        if stored.spec == x.spec or stored.code == x.code
+    }
     if not alike:
         raise InputError(
             f"this run uses the optimizer {stored.spec!r}. Code is run only if you name it: pass "
@@ -66,18 +70,17 @@ def check_fit(contestant: OutsideContestant, library: str, task: str) -> None:
 
 def load_outside(given: str | Callable[..., Any]) -> OutsideContestant:
     """`module:name`, `file.py:name`, or the class or function itself."""
-    if isinstance(given, str):
-        spec, make = given, _found(given)
-    else:
-        inner = getattr(given, "func", given)
-        spec, make = f"{inner.__module__}:{getattr(inner, '__name__', type(inner).__name__)}", given
+    make = _found(given) if isinstance(given, str) else given
+    inner, fixed = (make.func, make.keywords) if isinstance(make, partial) else (make, {})
+    spec = given if isinstance(given, str) else _public_name(inner)
     source, _, name = spec.rpartition(":")
     call = name if source.endswith(".py") or source == "__main__" else f"{source}.{name}"
+    if isinstance(given, str) and not hasattr(make, "__name__"):
+        fixed = {}  # The name already stands for the options.
     torch = sys.modules.get("torch")
-    if torch and make is torch.optim.Muon:
-        from optevo.training.torch_backend.optimizers import muon_with_adamw as make
-
-        call = f"{make.__module__}.{make.__name__}"
+    if torch and inner is torch.optim.Muon:
+        fixed = getattr(make, "keywords", {})
+        make, call = partial(torch_muon, **fixed), "optevo.torch_muon"
     if not callable(make):
         raise InputError(
             f"{spec}: expected a class or a function that makes an optimizer from a learning "
@@ -88,14 +91,25 @@ def load_outside(given: str | Callable[..., Any]) -> OutsideContestant:
     if not (rate := next((each for each in _RATES if each in parameters), None)):
         raise InputError(f"{spec} has no parameter lr or learning_rate, so it cannot be tuned")
     numbers = {name: x.default for name, x in parameters.items() if _is_tunable(x)}
+    others = "".join(f", {k}={x!r}" for k, x in fixed.items() if k not in numbers)
     found = {LR: numbers.pop(rate, None) or _USUAL_RATE} | parts_of(numbers)
     settings = {name: float(value) for name, value in found.items()}
-    inner = getattr(make, "func", make)
     is_class = torch and inspect.isclass(inner) and issubclass(inner, torch.optim.Optimizer)
-    library: Any = "torch" if is_class or first in _FOR_TORCH else "jax"
-    code = sha256(repr(list(_code_of(make, set()))).encode()).hexdigest()[:16]
-    stored, origin = (spec, library, code, first, rate, call), spec if given is spec else "python"
-    return OutsideContestant(*stored, settings, settings, spec, make, origin)
+    # An optax optimizer needs nothing before its rate.
+    takes_weights = first != rate and parameters[first].default is inspect.Parameter.empty
+    library: Any = "torch" if is_class or takes_weights else "jax"
+    stored = spec, library, code_digest(make), first, rate, call, re.sub(" at 0x\\w+", "", others)
+    return OutsideContestant(
+        *stored, settings, settings, spec, make, spec if given is spec else "python"
+    )
+
+
+def _public_name(make: Any) -> str:
+    """By the outermost package that has it."""
+    name, parts = getattr(make, "__name__", type(make).__name__), make.__module__.split(".")
+    above = [".".join(parts[:n]) for n in range(1, len(parts))]
+    found = (x for x in above if getattr(sys.modules.get(x), name, None) is make)
+    return f"{next(found, make.__module__)}:{name}"
 
 
 def _found(spec: str) -> Any:
@@ -116,7 +130,7 @@ def _found(spec: str) -> Any:
 
 
 def _parameters(make: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    """A subclass that passes its keywords on has those of its bases too."""
+    """A subclass that passes even its rate on has the parameters of its bases too."""
     found: dict[str, inspect.Parameter] = {}
     for each in make.__mro__[:-1] if inspect.isclass(make) else [make]:
         own = inspect.signature(each).parameters.values()
@@ -132,56 +146,7 @@ def _is_tunable(parameter: inspect.Parameter) -> bool:
     default = parameter.default
     if isinstance(default, tuple):
         return bool(default) and all(type(x) is float and 0 <= x < 1 for x in default)
-    is_real = "float" in str(parameter.annotation) or parameter.name in (*_RATES, *_REAL)
+    is_real = parameter.annotation in (float, "float") or parameter.name in (*_RATES, *_REAL)
+    if parameter.name == "dampening":  # It would only scale the rate.
+        return False
     return (type(default) is float and abs(default) < 1e30) or (type(default) is int and is_real)
-
-
-def _code_of(value: Any, seen: set[int]) -> Iterator[Any]:
-    """What the user's part of it does, without line numbers, and versions for the rest."""
-    if isinstance(value, int | float | str | bytes | None):
-        yield value
-        return
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    parts: list[Any] = []
-    if isinstance(value, tuple | list | dict):
-        parts = [*value, *value.values()] if isinstance(value, dict) else [*value]
-    elif isinstance(value, partial):
-        parts = [value.func, value.args, value.keywords]
-    elif isinstance(value, CodeType):
-        parts = [value.co_code, value.co_consts, value.co_names]
-    elif isinstance(value, FunctionType | type) and (version := _version(value.__module__)):
-        parts = [value.__qualname__, version, getattr(value, "__wrapped__", None)]
-    elif isinstance(value, FunctionType):
-        outer = inspect.getclosurevars(value)
-        parts = [
-            value.__code__,
-            value.__defaults__,
-            value.__kwdefaults__,
-            *outer.nonlocals.values(),
-            *outer.globals.values(),
-        ]
-        parts.append(getattr(value, "__wrapped__", None))
-    elif isinstance(value, type):
-        own = vars(value).items()
-        parts = [*value.__bases__, *(x for name, x in own if callable(x) or name[:2] != "__")]
-    elif isinstance(value, staticmethod | classmethod):
-        parts = [value.__func__]
-    for part in parts:
-        yield from _code_of(part, seen)
-
-
-def _version(module: str) -> str | None:
-    """None for the user's own code."""
-    package = sys.modules.get(module.partition(".")[0])
-    if (
-        package is None
-        or module == "__main__"
-        or is_users_file(getattr(package, "__file__", None) or "<frozen")
-    ):
-        return None
-    try:
-        return str(getattr(package, "__version__", None) or metadata.version(package.__name__))
-    except metadata.PackageNotFoundError:
-        return "unknown"

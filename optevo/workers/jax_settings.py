@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from hashlib import sha256
@@ -59,7 +60,8 @@ def for_workers(variables: Mapping[str, str]) -> dict[str, str]:
 def _drop_oldest(root: Path) -> None:
     by_age = sorted(root.iterdir(), key=lambda each: each.stat().st_mtime, reverse=True)
     for folder in by_age[_CACHE_FOLDERS:]:
-        shutil.rmtree(folder, ignore_errors=True)
+        if folder.stat().st_mtime < time.time() - 24 * 3600:  # Or a command may still be using it.
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _drop_unfinished(folder: Path) -> None:

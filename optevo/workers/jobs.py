@@ -14,7 +14,7 @@ from optevo.training.outside import OutsideContestant
 from optevo.training.procedure import Procedure, run_in_turn, run_together
 from optevo.training.result import Result
 from optevo.training.trial import Trial
-from optevo.workers.pool import shared
+from optevo.workers.pool import attempted, shared
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def run(handles: Mapping[str, str], begin: Callable[[], Procedure[T]]) -> T:
 def together(work: Sequence[Any]) -> list[Any]:
     """The results of jobs that are all `train` or all `run`. Without a GPU, only the first's."""
     if not devices.most_side_by_side():
-        return [work[0]()]
+        return [attempted(work[0])]
     handles: dict[str, str] = {}
 
     def as_procedure(job: Any) -> Procedure[Any]:
@@ -56,9 +56,10 @@ def together(work: Sequence[Any]) -> list[Any]:
     return run_together(list(map(as_procedure, work)), train_all)
 
 
-def accelerator() -> tuple[bool, str]:
-    """Whether this worker trains JAX's trials side by side, and any advice on why not."""
-    return bool(devices.most_side_by_side()), devices.advice()
+def accelerator() -> tuple[bool, str, str]:
+    """Whether this worker trains JAX's trials side by side, any advice on why not, and on what."""
+    kind = devices.jax_gpu() or devices.cpu_kind()
+    return bool(devices.most_side_by_side()), devices.advice(), kind
 
 
 def describe(handle: str, name: str, origin: str) -> TaskFacts:

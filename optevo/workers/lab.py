@@ -38,7 +38,7 @@ class Lab:
 
     def __init__(self, pool: Pool, store: Store, tasks: TaskSet, progress: Progress) -> None:
         self.pool, self.store, self.tasks, self.progress = Bundler(pool), store, tasks, progress
-        self.cache, self._has_looked = Cache(self.pool), False
+        self.cache, self._shared_kind = Cache(self.pool), ""
         self.facts: dict[str, TaskFacts] = {}
         self.handles: dict[str, str] = {}
         self._optimizers: dict[tuple[str, str], str] = {}
@@ -68,11 +68,12 @@ class Lab:
                     "restore it, or start a new run"
                 )
             self.facts[facts.name] = facts
-        if not self._has_looked and any(self.facts[name].library == "jax" for name in new):
-            self._has_looked, [(self.pool.is_on, advice)] = True, self.gather([jobs.accelerator])
+            if facts.library != "jax":
+                self.pool.apart.add(self.handles[facts.name])
+        if not self._shared_kind and any(self.facts[name].library == "jax" for name in new):
+            [(self.pool.is_on, advice, self._shared_kind)] = self.gather([jobs.accelerator])
             if advice:
                 self.progress.say(advice)
-        self.note_processors()
         if self._shared.is_on and self._shared_names:
             contexts = [partial(jobs.context, self.handles[name]) for name in new]
             self._contexts |= zip(new, self.gather(contexts), strict=True)
@@ -160,7 +161,10 @@ class Lab:
                 else:
                     trials.record(self.store, stage, trial, result)
                     self.cache.release(key)
-                    if shared := self._shared_key(trial):
+                    self.note_processors()
+                    if self.pool.kinds <= {self._shared_kind} and (
+                        shared := self._shared_key(trial)
+                    ):
                         self._shared.keep(shared, result)
             for held in freed:
                 self._request(*held)
@@ -185,6 +189,7 @@ class Lab:
         found = trials.find(self.store, trial)
         if not found and (key := self._shared_key(trial)) and (found := self._shared.find(key)):
             trials.record(self.store, self._stage, trial, found)
+            self.pool.kinds.add(self._shared_kind)
         return found
 
     def _shared_key(self, trial: Trial) -> str | None:

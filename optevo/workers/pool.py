@@ -24,13 +24,18 @@ def receive(name: str, payload: bytes) -> None:
     _shared[name] = payload
 
 
-def outcome(job: Job) -> tuple[Any, str]:
-    """The job's result or the `MachineError` that stands for it, and any processor that it used."""
-    last_kind.set("")
+def attempted(job: Job) -> Any:
+    """The job's result, or the `MachineError` that stands for it."""
     try:
-        return job(), last_kind.get()
+        return job()
     except MachineError as error:
-        return error.with_traceback(None), last_kind.get()
+        return error.with_traceback(None)
+
+
+def outcome(job: Job) -> tuple[Any, str]:
+    """That, and the kind of processor on which it trained, if it did."""
+    last_kind.set("")
+    return attempted(job), last_kind.get()
 
 
 class Pool(Protocol):

@@ -211,7 +211,7 @@ def private_workers(workers: int | None, needs: Needs, cores: int) -> Iterator[R
         if len(places) < (workers or 1):
             raise InputError(
                 f"{workers or 1} worker(s) with gpus = {needs.gpus} do not fit on the "
-                f"{gpus:g} GPU(s) of this machine"
+                f"{gpus:g} GPU(s) of this machine; --workers 0 takes what there is"
             )
         yield RayWorkers(lambda: places, needs.cpus, str(Path.home()), num_cpus=1)
 

@@ -1,6 +1,7 @@
 """The PyTorch optimizer of a program behaves as those of `torch.optim` do."""
 
 import copy
+import pickle
 
 import pytest
 import torch
@@ -91,12 +92,13 @@ def test_one_cycle_works_with_its_defaults(name):
         ("adamw", {"momentum": 0.9}, "no 'momentum'"),
         ("lynx", {"betas": (0.9, 0.99)}, "no 'betas'"),
         ("lynx", {"momentum": 0.9}, "no 'momentum'"),
+        ("nesterov", {"nesterov": False}, "no 'nesterov'"),
         ("momentum", {"nesterov": True}, "no 'nesterov'"),
     ],
 )
 def test_a_setting_that_is_invalid_or_would_do_nothing_is_refused(name, options, cause):
     model = model_of()
-    optimizer = optevo.torch_optimizer(name, model[0].parameters(), module=model)
+    optimizer = optevo.torch_optimizer(name, model[0].parameters(), model=model)
     with pytest.raises(ValueError, match=cause):
         optimizer.add_param_group({"params": model[2].parameters(), "name": "mine", **options})
     assert len(optimizer.param_groups) == 1
@@ -165,7 +167,7 @@ def test_a_compiled_step_is_one_graph_under_a_scheduler(program):
 def test_layers_in_a_batch_get_what_each_gets_alone(name):
     def alone(model):
         groups = [{"params": [p]} for p in model.parameters()]
-        return optevo.torch_optimizer(name, groups, module=model)
+        return optevo.torch_optimizer(name, groups, model=model)
 
     found, expected = (trained(x, 3, model=model_of(depth=5)) for x in (ours(name), alone))
     torch.testing.assert_close(found, expected, atol=2e-4, rtol=0)
@@ -184,6 +186,18 @@ def test_large_layers_take_the_quick_products_and_stay_close():
     for each in (layer, exact):
         optevo.torch_optimizer(rule, each).step()
     assert (layer.weight - exact.weight).norm() < 0.03 * (exact.weight - before).norm()
+
+
+def test_it_can_be_pickled_with_its_model():
+    model = model_of()
+    optimizer = optevo.torch_optimizer("lynx", model=model)
+    trained(lambda _: optimizer, model=model)
+    twin, loaded = pickle.loads(pickle.dumps((model, optimizer)))
+    found, expected = (
+        trained(lambda _: loaded, model=twin),
+        trained(lambda _: optimizer, model=model),
+    )
+    assert all(map(torch.equal, found, expected))
 
 
 def test_complex_weights_are_refused():
@@ -211,14 +225,15 @@ def test_sharded_and_flattened_weights_are_refused_unless_the_rule_is_element_wi
         for x in (False, True)
     ]
     clipped = optevo.parse("def train(w, g, lr=0.1): return clip(g, 1) * lr")
-    for model in (fully_shard(model_of(), mesh=mesh), *flat):
+    for model in (*(fully_shard(x, mesh=mesh) for x in (model_of(), model_of().bfloat16())), *flat):
         for program in ("muon", "lamb", clipped):
             with pytest.raises(ValueError, match="FSDP"):
                 optevo.torch_optimizer(program, model)
         twins = [nn.Parameter(p.detach().clone()) for p in model.parameters()]
         for p in (*model.parameters(), *twins):
             p.grad = p.detach().sin()
-        optevo.torch_optimizer("adamw", model, weight_decay=0.01).step()
-        torch.optim.AdamW(twins).step()
+        optevo.torch_optimizer("adamw", model, 0.25, weight_decay=0.01).step()
+        torch.optim.AdamW(twins, 0.25).step()
         for pair in zip(model.parameters(), twins, strict=True):
-            torch.testing.assert_close(*(getattr(x, "_local_tensor", x) for x in pair))
+            local = (getattr(x, "_local_tensor", x) for x in pair)
+            torch.testing.assert_close(*local, atol=0.01, rtol=0)

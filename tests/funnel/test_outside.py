@@ -41,7 +41,8 @@ def test_settings_are_read_off_the_signature():
     tuned = adamw.with_setting(Setting(2, 0.4, {"betas[0]": 0.5}), 100)
     expected = {"lr": 0.002, "betas": (0.5, 0.999), "eps": 1e-8, "weight_decay": 2.0}
     assert tuned.keywords(tuned.settings) == expected
-    assert load_outside("torch.optim:SGD").constants == {"momentum": 0, "dampening": 0}
+    assert load_outside("torch.optim:SGD").constants == {"momentum": 0}
+    assert "ns_steps" not in load_outside("optax:contrib.muon").constants
     assert not load_outside("optax:adam").decays
 
     class Passing(torch.optim.AdamW):
@@ -50,6 +51,33 @@ def test_settings_are_read_off_the_signature():
 
     assert load_outside(Passing).settings == adamw.settings
     assert len({load_outside(partial(optax.sgd, nesterov=x)).code for x in (True, False)}) == 2
+
+
+@pytest.mark.parametrize("reach", ["helper.RATE", "[Box.rate for _ in 'a'][0]", "held.rate"])
+def test_an_edit_is_seen_wherever_the_optimizer_reaches(tmp_path, reach):
+    (tmp_path / "rival.py").write_text(
+        "import helper, optax, types\n"
+        "class Box: rate = helper.RATE\n"
+        "held = types.SimpleNamespace(rate=helper.RATE)\n"
+        f"def make(lr=1.0): return optax.sgd(lr * {reach})"
+    )
+    codes = []
+    for text in ("RATE = 1", "RATE = 1  # The same.", "RATE = 22"):
+        (tmp_path / "helper.py").write_text(text)
+        codes.append(load_outside(f"{tmp_path}/rival.py:make").code)
+        del sys.modules["helper"]
+    assert codes[0] == codes[1] != codes[2]
+
+
+def test_a_setting_that_an_optimizer_rejects_counts_as_diverged():
+    def picky(learning_rate=1e-2, b1=0.9):
+        if b1 < 0.85:
+            raise ValueError("too low")
+        return optax.adam(learning_rate, b1)
+
+    for given, task, name in ((picky, "mlp", "b1"), (torch.optim.Adam, torch_tasks.task, "eps")):
+        moved = load_outside(given).with_setting(Setting(constants={name: -1.0}), 9)
+        assert optevo.evaluate([moved], task)[0].status == "diverged"
 
 
 def test_optax_optimizers_train_as_the_programs_that_copy_them():
@@ -98,16 +126,20 @@ def test_eval_takes_settings_by_the_optimizers_own_names(mine):
 
 def test_compare_tunes_them_alike_and_its_advice_runs():
     found = optevo.compare(
-        ["torch.optim:AdamW", torch.optim.SGD], torch_tasks.task, seeds=3, workers=0
+        ["torch.optim:AdamW", partial(torch.optim.RMSprop, centered=True)],
+        torch_tasks.task,
+        seeds=3,
+        workers=0,
     )
     rows = {each["name"]: each for each in comparison_json(found)["programs"]}
     assert rows["torch.optim:AdamW"]["verdict"] == "undecided"
     assert rows["torch.optim:AdamW"]["state"] == 2
     names = {"torch": torch, "optevo": optevo, "model": torch_tasks.model()}
-    for name in ("adamw", "torch.optim:AdamW"):
+    for name in ("adamw", "torch.optim:AdamW", "torch.optim:RMSprop"):
         advised = type(found)(**vars(found) | {"recommended": name})
         made = eval(comparison_json(advised)["call"], names)
         assert made.param_groups[0]["lr"] == next(iter(rows[name]["settings"].values()))
+    assert made.defaults["centered"]
 
 
 def test_a_run_imports_nothing_until_its_optimizers_are_named_again(mine):

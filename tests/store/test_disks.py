@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import threading
+import time
 from types import SimpleNamespace
 
 import psutil
@@ -55,6 +57,20 @@ def test_it_shares_no_memory_and_has_one_writer(monkeypatch, tmp_path, options):
         with pytest.raises(InputError, match="another optevo command"):
             database.refuse_busy(folder)
     database.refuse_busy(folder)
+
+
+def test_the_writer_waits_for_a_reader(monkeypatch, tmp_path):
+    def read():
+        with database.reading(tmp_path / "run") as other:
+            other.all(SweepRecord), began.set(), time.sleep(1.3)
+
+    mount(monkeypatch, tmp_path, "nfs")
+    with new_run(tmp_path / "run") as store:
+        began, reader = threading.Event(), threading.Thread(target=read)
+        reader.start(), began.wait()
+        store.add(SweepRecord("batch", "mlp", []))
+        reader.join()
+        assert len(store.all(SweepRecord)) == 1
 
 
 def test_a_commit_that_a_kill_cut_short_is_undone(monkeypatch, tmp_path):

@@ -202,3 +202,15 @@ def test_exact_simplification_trains_nothing_and_keeps_the_rule(world):
     assert same(parse(found["source"]), case("raw-discovery")).verdict == "equivalent"
     assert (ops(parse(found["source"])) >= {"sign", "arcsin"}, world.trials) == (True, [])
     assert "no training" in command("simplify", RAW, "--exact", "--task", "mlp").error()
+
+
+def test_no_cut_changes_how_an_average_lengthens_but_a_bias_correction_may_go():
+    given = optevo.parse("""
+        def train(w, g, m, v, step, lr=0.01):
+            m = interp(g, m, sqrt(step) / (sqrt(step) + 5))
+            v = interp(g * g, v, 0.9)
+            return m / sqrt(v / (1 - 0.9 ** step)) * lr, m, v
+    """)
+    found = [str(each.program) for each in cuts(given, given)]
+    assert all("sqrt(step)" in each and "+ 5" in each for each in found)
+    assert any("**" not in each for each in found)

@@ -8,6 +8,7 @@ from optevo.dsl.rewrite import SCALE
 from optevo.dsl.tensors import Tensor
 from optevo.proxy_tasks.catalog import TASKS
 from optevo.proxy_tasks.facts import TaskFacts
+from optevo.training.devices import last_kind
 from optevo.training.result import Result
 from optevo.training.trial import Trial
 from optevo.workers.progress import Progress
@@ -74,6 +75,7 @@ class World(Progress):
         if len(self.trials) >= self.stop_after:
             raise KeyboardInterrupt
         self.events.append(trial)
+        last_kind.set("made up")
         loss = self.loss_of(trial)
         if trial.timed:
             time = self.times.get(trial.contestant.name, 1.0)

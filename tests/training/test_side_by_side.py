@@ -104,7 +104,7 @@ def test_a_search_compiles_nothing_for_its_children(tmp_path):
 def test_a_lack_of_memory_shrinks_the_batch_and_is_never_a_result(monkeypatch):
     def picky(loop, scorer, data, train, start, trials):
         sizes.append(len(data))
-        if len(data) > room:
+        if len(data) > room and trials[0].contestant.name == "sgd":
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return [optevo.Result("ok", trial.seed) for trial in trials]
 
@@ -113,7 +113,8 @@ def test_a_lack_of_memory_shrinks_the_batch_and_is_never_a_result(monkeypatch):
     assert [x.loss for x in backend.train_all(task, trials, of_search=True)] == [0, 1, 2]
     assert sizes == [8, 4, 2, 2]
     room = 0
-    assert {type(x) for x in backend.train_all(task, trials, of_search=True)} == {MachineError}
+    found = backend.train_all(task, trials_of(map(optevo.load, ["sgd", "lion"])), of_search=False)
+    assert list(map(type, found)) == [MachineError, optevo.Result]
 
 
 def test_procedures_that_fall_behind_catch_up_before_the_rest_go_on():
@@ -137,6 +138,21 @@ def test_a_worker_without_a_gpu_hands_back_the_rest_of_a_bundle(world, monkeypat
     assert [[key for key, _ in pool.collect()] for _ in range(4)] == [[0], [1], [2], []]
 
 
+def test_a_bundle_that_takes_its_worker_down_is_split_until_the_culprit_is_alone(monkeypatch):
+    def deadly(work):
+        if any(job.args[1].seed == 5 for job in work):
+            raise MachineError("it took down 3 workers")
+        return [job.args[1].seed for job in work]
+
+    monkeypatch.setattr(jobs, "together", deadly)
+    pool, [trial] = Bundler(LocalPool()), trials_of([optevo.load("sgd")])
+    pool.is_on = True
+    for seed in range(11):
+        pool.submit(seed, partial(jobs.train, "mlp", replace(trial, seed=seed)))
+    found = dict(pair for _ in range(20) for pair in pool.collect())
+    assert isinstance(found.pop(5), MachineError) and found == {n: n for n in range(11) if n != 5}
+
+
 def test_on_a_gpu_products_are_in_full_precision(monkeypatch):
     monkeypatch.setattr(compiling, "jax_gpu", lambda: "any")
     product = compiling.jit(lambda a: a.T @ a)
@@ -153,5 +169,5 @@ def test_no_gpus_holds_without_workers_and_a_missing_plug_in_is_named(monkeypatc
     found = []
     for pool in (LocalPool(), LocalPool(gpus=False)):
         pool.submit(0, jobs.accelerator)
-        found += pool.collect()[0][1]
+        found += pool.collect()[0][1][:2]
     assert found[0] and "optevo[cuda]" in found[1] and found[2:] == [False, ""]

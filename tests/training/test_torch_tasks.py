@@ -5,7 +5,10 @@ import math
 import random
 import subprocess
 import sys
+import warnings
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +21,7 @@ from optevo.proxy_tasks.flops import training_flops
 from optevo.proxy_tasks.named import load_task
 from optevo.training.backend import backend_of, train
 from optevo.training.contestant import ProgramContestant
+from optevo.training.torch_backend.trainer import _repeatable_on_gpu
 from optevo.training.trial import Trial
 from tests.cases.torch_tasks import accuracy, loss, make, model, task, x, y
 
@@ -87,7 +91,25 @@ def test_every_form_of_data_gives_the_same_run():
 def test_a_list_of_examples_is_not_taken_for_a_batch():
     examples = list(TensorDataset(x, y))
     assert loss_of(make(train=examples[64:], validation=examples[:32])) == loss_of(make())
-    assert loss_of(make(train=[x[64:], y[64:]])) == loss_of(make())
+    pairs = make(train=list(zip(x[64:], x[64:], strict=True)), validation=(x, x), loss=rebuilding)
+    assert loss_of(pairs) == loss_of(replace(pairs, train=(x[64:], x[64:])))
+
+
+def rebuilding(module, batch):
+    return (module(batch[0]) - batch[1][:, :2]).square().mean()
+
+
+def test_a_batch_without_labels_and_a_padded_encoder_are_no_faults():
+    assert math.isfinite(loss_of(make(train=(x, torch.where(torch.arange(160) % 9 > 0, -100, y)))))
+
+    def encoded(module, batch):
+        tokens = batch[0].reshape(-1, 3, 2)
+        return module(tokens, src_key_padding_mask=(torch.arange(3) > 1).expand(8, 3)).sum()
+
+    layer = partial(nn.TransformerEncoderLayer, 2, 2, 4, batch_first=True)
+    given = make(model=lambda: nn.TransformerEncoder(layer(), 1), loss=encoded)
+    with warnings.catch_warnings(action="ignore"):
+        assert backend_of(given).describe("", "").flops > 0
 
 
 class Tied(nn.Module):
@@ -148,6 +170,8 @@ def test_divergence_is_a_result_even_where_the_loss_raises():
     wild = optevo.parse("def train(w, g, lr=1.0): return log(g - g) * lr")
     for given in (task, make(loss=picky)):
         assert optevo.evaluate([wild], given)[0].status == "diverged"
+    perplexing = make(metric=lambda module, batch: math.exp(loss(module, batch).item()))
+    assert loss_of(perplexing, optevo.load("lion").with_constants(lr=300.0)) == math.inf
     assert (
         optevo.evaluate([optevo.load("shampoo").with_constants(lr=1e30)], task)[0].loss == math.inf
     )
@@ -170,6 +194,7 @@ SPOILED = x.clone().index_put_((torch.tensor(7), torch.tensor(2)), torch.tensor(
         ({"loss": lambda m, b: loss(m, b).detach()}, "does not depend on the weights"),
         ({"loss": lambda m, b: loss(SHARED, b)}, "must use the module that it is given"),
         ({"metric": lambda m, b: b[1]}, "metric must return a scalar"),
+        ({"train": [x, y]}, "put whole tensors in a tuple"),
         ({"train": (x, y[1:])}, r"lengths \[159, 160\]"),
         ({"train": DataLoader(TensorDataset(x, y))}, r"pass its \.dataset"),
         ({"train": (x[:3], y[:3])}, "too few for a batch of 8"),
@@ -183,6 +208,29 @@ SPOILED = x.clone().index_put_((torch.tensor(7), torch.tensor(2)), torch.tensor(
 def test_a_mistake_is_named_before_any_training(changes, message):
     with pytest.raises(optevo.InputError, match=f"^task 'tiny': .*{message}"):
         load_task(make(**changes))
+
+
+@pytest.mark.parametrize("said", ["CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED"])
+def test_a_passing_lack_of_memory_is_no_result(said):
+    def once(module, batch):
+        if errors:
+            raise errors.pop()
+        return loss(module, batch)
+
+    errors = []
+    given = load_task(make(loss=once))
+    errors.append(RuntimeError(said))
+    with pytest.raises(optevo.MachineError, match="out of memory"):
+        loss_of(given)
+
+
+def test_the_settings_for_a_gpu_leave_all_flags_readable_and_are_undone():
+    with ExitStack() as stack:
+        _repeatable_on_gpu(stack, strict=True)
+        with torch.backends.cudnn.flags(enabled=False):
+            assert not torch.backends.cuda.matmul.allow_tf32
+        assert not torch.backends.cudnn.allow_tf32 and torch.are_deterministic_algorithms_enabled()
+    assert torch.backends.cudnn.allow_tf32 and not torch.are_deterministic_algorithms_enabled()
 
 
 def test_a_mistake_that_shows_only_in_training_is_no_divergence():

@@ -42,7 +42,15 @@ def test_on_another_kind_of_processor_a_replay_names_it_and_judges_the_verdicts(
     on(world, "Intel x86_64 avx512f", lambda trial: 1.2 if trial.contestant.name == "fast" else 1)
     other = optevo.replay(run, **world.where)
     assert not other.agrees
-    assert [(x.program, x.replayed) for x in other.verdicts if not x.holds] == [("fast", "worse")]
+    assert {(x.program, x.replayed) for x in other.verdicts if not x.holds} == {("fast", "worse")}
+
+
+def test_a_comparison_is_judged_again_too_and_a_lost_baseline_never_holds(world, run, tmp_path):
+    optevo.compare([rival("fast", 2)], out=tmp_path / "compared", **world.where)
+    on(world, "Intel x86_64 avx512f", lambda trial: 1.002)
+    assert optevo.replay(tmp_path / "compared", **world.where).agrees
+    on(world, "Intel x86_64 avx512f", lambda trial: 2.0)
+    assert not optevo.replay(run, program="adamw", **world.where).agrees
 
 
 def test_a_run_says_when_its_workers_are_of_mixed_kinds(world, run):

@@ -93,9 +93,13 @@ def _of_op(op: Op, shapes: Sequence[Shape], tensor: Tensor) -> Work:
 
 
 def _over_a_run(program: Program, steps: int) -> dict[Operand, Any]:
-    """At each step of a run, the values that follow from the time alone."""
     done = np.arange(min(steps, _LONGEST), dtype=float)
-    values: dict[Operand, Any] = {STEP: done + 1, PROGRESS: done / len(done)}
+    return over_time(program, done + 1, done / len(done))
+
+
+def over_time(program: Program, step: Any, progress: Any) -> dict[Operand, Any]:
+    """At each of those moments, the values that follow from the time alone."""
+    values: dict[Operand, Any] = {STEP: step, PROGRESS: progress}
     values.update(program.constants)
 
     def apply(op: Op, operands: Sequence[Any]) -> Any:

@@ -25,7 +25,8 @@ def conventional(
         if mask is None:
             return found
         # XLA computes once what the two have in common.
-        plain = update(grads, state, params, now | {"weight_decay": 0.0})
+        none = {name: 0.0 for name in defaults if name.startswith("weight_decay")}
+        plain = update(grads, state, params, now | none)
         decays = mask(grads if params is None else params) if is_function(mask) else mask
 
         def pick(with_decay: Any, without: Any) -> Any:

@@ -22,7 +22,8 @@ def refuse_strays(group: Mapping[str, Any], own: Collection[str]) -> None:
     """Any other key is the user's own, as it is in `torch.optim`."""
     for name in known_options().intersection(group).difference(own):
         # OneCycleLR and CyclicLR insist on a momentum to cycle, even where a rule names none.
-        if group[name] and not (name == "momentum" and "max_momentum" in group):
+        is_off = group[name] is None or (not group[name] and name not in ("nesterov", "momentum"))
+        if not is_off and not (name == "momentum" and "max_momentum" in group):
             raise InputError(f"this rule has no {name!r}; its settings are {', '.join(own)}")
 
 

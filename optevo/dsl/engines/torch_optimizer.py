@@ -162,7 +162,7 @@ class RuleOptimizer(torch.optim.Optimizer):
             g = widen(p.grad.to_dense() if p.grad.is_sparse else p.grad)
             whole, layers = self._layers(p, widen(p))
             _, gradients = self._layers(p, -g if group.get("maximize") else g)
-            if whole is not p and whole.data_ptr() != p.data_ptr():
+            if whole is not p and (whole.dtype != p.dtype or whole.data_ptr() != p.data_ptr()):
                 copies.append((p, whole))
             for suffix, w in layers.items():
                 keys = [name + suffix for name in slots]

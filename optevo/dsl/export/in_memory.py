@@ -19,19 +19,24 @@ def optimizer_class(program: Program) -> Any:
         raise InputError(NO_TORCH)
     names: dict[str, Any] = {}
     exec(compile(export(program, "torch", standalone=False), "<optevo rule>", "exec"), names)
+    # No module holds the class, so a pickle holds the program.
+    names["Optimizer"].__reduce__ = lambda self: (_unpickled, (program,), self.__getstate__())
     return names["Optimizer"]
 
 
+def _unpickled(program: Program) -> Any:
+    return object.__new__(optimizer_class(program))
+
+
 def optimizer_of(
-    program: Program, params: Any, lr: Any, settings: dict[str, Any]
+    program: Program, params: Any, lr: Any, model: Any, settings: dict[str, Any]
 ) -> "torch.optim.Optimizer":
     """See `optevo.torch_optimizer`."""
     make = optimizer_class(program)
     known = {*inspect.signature(make).parameters} - {"params", "model"}
-    module = None if "module" in known else settings.pop("module", None)
     for name in settings.keys() - known:
         raise InputError(f"{program.name}: {unknown('setting', name, known)}")
     made: torch.optim.Optimizer = make(
-        params, model=module, **settings, **({} if lr is None else {LR: lr})
+        params, model=model, **settings, **({} if lr is None else {LR: lr})
     )
     return made

@@ -32,7 +32,7 @@ def side_by_side(
     run.advance(0)  # Which compiles, before the clock starts.
     shared = _Shared(run, scores=not trials[0].probe)
     results = [result_of(_Member(shared, place), trial) for place, trial in enumerate(trials)]
-    return [replace(each, seconds=shared.seconds / len(trials)) for each in results]
+    return [replace(each, seconds=shared.seconds / len(data)) for each in results]
 
 
 class _Shared:

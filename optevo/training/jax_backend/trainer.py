@@ -4,10 +4,10 @@ import ctypes
 import math
 import os
 import platform
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from importlib.metadata import version
 from typing import Any
@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from optevo.dsl.layouts.needs import check_settled
+from optevo.errors import InputError
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.flops import training_flops
 from optevo.proxy_tasks.identity import code_digest, data_digest, gradient_digest
@@ -58,16 +59,19 @@ class Trainer:
         )
         self.tensors = tensors_of(task)
         self._size = sum(leaf.size for leaf in self._leaves)
-        self._train = jax.device_put(task.train)
+        with _minding_memory():
+            self._train = jax.device_put(task.train)
         self._scorer = Scorer(task, self._as_parameters)
         self._initialize = jit(self._initial_values)
         self._start = lru_cache(maxsize=2 if self._size > MAX_INTERPRETED_WEIGHTS else 16)(
             self._new_start
         )
-        self._loop = lru_cache(maxsize=8)(partial(Loop, task, as_parameters=self._as_parameters))
+        self._loop = lru_cache(maxsize=64 if most_side_by_side() else 8)(
+            partial(Loop, task, as_parameters=self._as_parameters)
+        )
         self._crowd_scorer = Scorer(task, self._as_parameters, side_by_side=True)
-        self._fitting = sys.maxsize
-        """Runs side by side that the device's memory has not refused."""
+        self._fitting: dict[Engine, int] = {}
+        """For an engine that has run out of memory, how many runs side by side to try."""
 
     def describe(self, name: str, origin: str) -> TaskFacts:
         task = self.task
@@ -100,6 +104,8 @@ class Trainer:
         return engines.interpreted(rule, self.tensors, widest)
 
     def train(self, trial: Trial, traced: bool | None = None) -> Result:
+        if self._rejects(trial.contestant):
+            return Result("diverged")
         # A step is timed as users will run it.
         engine, data = self.engine(
             trial.contestant, bool(trial.timed) or traced, widest=trial.widest
@@ -107,10 +113,14 @@ class Trainer:
         with _minding_memory():
             return result_of(self._begin(engine, data, trial), trial)
 
-    def train_all(self, trials: Sequence[Trial], *, of_search: bool) -> list[Result]:
+    def train_all(self, trials: Sequence[Trial], *, of_search: bool) -> list[Result | None]:
         """Side by side. The number of places is fixed, so no result depends on its neighbours."""
         groups: dict[Engine, list[tuple[int, Any]]] = defaultdict(list)
+        results: dict[int, Result] = {}
         for number, trial in enumerate(trials):
+            if self._rejects(trial.contestant):
+                results[number] = Result("diverged")
+                continue
             if isinstance(given := trial.contestant, OutsideContestant) or not (
                 of_search or trial.widest
             ):
@@ -119,24 +129,38 @@ class Trainer:
                 check_settled(given.rule, self.tensors)
                 engine, data = engines.interpreted(given.rule, self.tensors, in_lockstep=True)
             groups[engine].append((number, data))
-        results: dict[int, Result] = {}
         for engine, waiting in groups.items():
             while waiting:
-                places = min(self._places, self._fitting, *[_FEW] * (not of_search))
+                places = min(
+                    self.places, self._fitting.get(engine, self.places), *[_FEW] * (not of_search)
+                )
                 numbers, data = zip(*waiting[:places], strict=True)
                 try:
                     found = self._side_by_side(engine, data, [trials[n] for n in numbers], places)
                 except MemoryError:
-                    if places == 1:
-                        raise
-                    self._fitting = places // 2
-                    continue
-                results.update(zip(numbers, found, strict=True))
+                    if places > 1:
+                        self._fitting[engine] = places // 2
+                        continue
+                    found = []
+                results.update(zip(numbers, found, strict=False))
                 del waiting[:places]
-        return [results[number] for number in range(len(trials))]
+        return list(map(results.get, range(len(trials))))
+
+    def _rejects(self, contestant: Contestant) -> bool:
+        """Whether the tuner has left the range that an outside optimizer accepts."""
+        try:
+            if isinstance(contestant, OutsideContestant) and contestant.is_moved:
+                self.engine(contestant)
+        except InputError as error:
+            if not isinstance(error.__cause__, ValueError | AssertionError):
+                raise
+            assert isinstance(contestant, OutsideContestant)
+            self.engine(replace(contestant, settings=contestant.defaults))
+            return True
+        return False
 
     @cached_property
-    def _places(self) -> int:
+    def places(self) -> int:
         """A power of two. A larger model fills the device with fewer runs."""
         per_step = max(training_flops(self.task) / self.task.steps, 1)
         filling = min(_FLOPS_AT_ONCE / per_step, _WEIGHTS_AT_ONCE / self._size)

@@ -1,6 +1,7 @@
 """One run of a `TorchTask`: the loop that a user would write, and its scoring."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -57,7 +58,9 @@ class Loop:
                 seen.append(next(self._batches))
                 losses.append(self._step(seen[-1], self._factors[count]))
                 self._updates += 1
-            if not (torch.stack(losses).isfinite().all() and self._largest() <= self._allowed):
+            # A batch whose labels are all ignored has a loss of NaN, and does no harm.
+            checked = [] if torch.stack(losses).isfinite().all() else self._stored()
+            if not (self._largest() <= self._allowed and all(x.isfinite().all() for x in checked)):
                 check_finite(self._task, self._splits["train"], seen)
                 return self._updates, False
         return self._updates, True
@@ -94,8 +97,11 @@ class Loop:
         return math.sqrt(squares / self._size)
 
     def state(self) -> float:
+        return sum(x.numel() for x in self._stored() if x.ndim) / self._size
+
+    def _stored(self) -> list[torch.Tensor]:
         leaves = flattened([list(each.state.values()) for each in self._optimizers])[0]
-        return sum(x.numel() for x in leaves if torch.is_tensor(x) and x.ndim) / self._size
+        return [x.to_dense() for x in leaves if torch.is_tensor(x)]
 
     def _step(self, rows: torch.Tensor, factor: float) -> torch.Tensor:
         for group, rate in self._rates:
@@ -104,16 +110,21 @@ class Loop:
             p.grad = None
         loss = self._call(self._task.loss, self._splits["train"], rows)
         loss.backward()
-        for optimizer in self._optimizers:
-            optimizer.step()
+        try:
+            for optimizer in self._optimizers:
+                optimizer.step()
+        except (RuntimeError, ValueError, AssertionError) as error:
+            if loss.isfinite().all() or _is_of_the_device(error):
+                raise
+            raise _DivergedError from error
         return loss.detach().reshape(())  # type: ignore[no-any-return]
 
     def _call(self, function: Any, split: Split, rows: torch.Tensor) -> Any:
         batch = split.take(rows, self._device)
         try:
             return function(self.model, batch)
-        except (RuntimeError, ValueError, AssertionError) as error:
-            if is_out_of_memory(error):
+        except Exception as error:
+            if _is_of_the_device(error):
                 raise
             # Some losses raise on a diverged model's output. A mistake shows with new weights too.
             check_finite(self._task, split, [rows])
@@ -129,9 +140,7 @@ class Loop:
             yield from chosen if size < examples else [torch.arange(examples)] * BLOCK
 
     def _chunks(self, split: Split) -> Sequence[torch.Tensor]:
-        return split.chunks(
-            min(max(4 * self._task.batch_size, 64), max(self._task.batch_size, 512))
-        )
+        return split.chunks(self._task.batch_size)
 
     def _largest(self) -> float:
         """NaN if any weight is."""
@@ -154,4 +163,9 @@ class Loop:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    said = re.search("out of memory|can't allocate memory|ALLOC_FAILED", str(error))
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(said)
+
+
+def _is_of_the_device(error: BaseException) -> bool:
+    return is_out_of_memory(error) or bool(re.search("CUDA error|CUBLAS_|CUDNN_", str(error)))

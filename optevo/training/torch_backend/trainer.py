@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
 
 from optevo.dsl.layouts.needs import check_settled
+from optevo.errors import InputError
 from optevo.proxy_tasks import torch_trace
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.proxy_tasks.task import TorchTask
@@ -30,7 +31,8 @@ class Trainer:
         self.device = torch.device(
             "cuda" if gpus_allowed.get() and torch.cuda.is_available() else "cpu"
         )
-        self.kind = cpu_kind()
+        self.kind, self._strict = cpu_kind(), True
+        """Only when strict does attention take its deterministic kernel, but some ops have none."""
         self._initial_losses: dict[int, float] = {}
         if self.device.type == "cuda":
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # Or sums vary by run.
@@ -48,6 +50,18 @@ class Trainer:
         """Python can do what no trace shows, so no other run may take these results for its own."""
 
     def train(self, trial: Trial) -> Result:
+        try:
+            return self._train(trial)
+        except InputError as error:
+            if not self._strict or "deterministic implementation" not in str(error):
+                raise
+        self._strict = False
+        return self._train(trial)
+
+    def train_all(self, trials: Sequence[Trial], *, of_search: bool) -> list[Result | None]:
+        return list(map(self.train, trials))
+
+    def _train(self, trial: Trial) -> Result:
         if isinstance(contestant := trial.contestant, ProgramContestant):
             check_settled(contestant.rule, self.tensors)
         with self._guarded(), seeded(trial.seed):
@@ -61,15 +75,12 @@ class Trainer:
                 return replace(loop.result([made], scheduled=made.FIXED_RATE is None), state=None)
             with blaming(f"{self.task.label} with {contestant.name}"):
                 try:
-                    optimizers = of_outside(contestant, loop.model)
+                    optimizers = of_outside(contestant, loop.model, self.task.tensors)
                 except (ValueError, AssertionError):
                     if not contestant.is_moved:
                         raise
                     return Result("diverged")  # The tuner has left the range that it accepts.
                 return loop.result(optimizers)
-
-    def train_all(self, trials: Sequence[Trial], *, of_search: bool) -> list[Result]:
-        return list(map(self.train, trials))
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -78,7 +89,7 @@ class Trainer:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
             if self.device.type == "cuda":
-                _repeatable_on_gpu(stack)
+                _repeatable_on_gpu(stack, strict=self._strict)
             try:
                 with blaming(self.task.label), torch.enable_grad():
                     yield
@@ -90,14 +101,15 @@ class Trainer:
                 raise
 
 
-def _repeatable_on_gpu(stack: ExitStack) -> None:
-    backends: Any = torch.backends
-    for owner in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
-        stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
-        owner.fp32_precision = "ieee"
-    stack.callback(setattr, backends.cudnn, "benchmark", backends.cudnn.benchmark)
-    backends.cudnn.benchmark = False
+def _repeatable_on_gpu(stack: ExitStack, *, strict: bool) -> None:
+    """By the older setters, after which both the older and the newer flags can be read."""
+    with suppress(RuntimeError):  # It cannot be read if a user has set the newer flag.
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+    torch.set_float32_matmul_precision("highest")
+    stack.enter_context(
+        torch.backends.cudnn.flags(True, benchmark=False, deterministic=True, allow_tf32=False)
+    )
     was = torch.are_deterministic_algorithms_enabled()
     warned = torch.is_deterministic_algorithms_warn_only_enabled()
     stack.callback(torch.use_deterministic_algorithms, was, warn_only=warned)
-    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.use_deterministic_algorithms(True, warn_only=not strict)
