@@ -19,7 +19,7 @@ import optevo
 from optevo.dsl.export import export
 
 TURNS, LATER = 5, 500
-MODELS = {"small": (64, 4, 24), "medium": (128, 4, 12), "large": (512, 3, 6)}
+MODELS = {"small": (64, 4, 24), "large": (512, 3, 6)}
 """The width and depth of a transformer, and the steps in one turn."""
 
 
@@ -119,8 +119,7 @@ def torch_pairs(width, depth):
         **dict.fromkeys(("muon", "cub", "lynx", "pride"), muon),
     }
     for name, reference in references.items():
-        if name in os.environ.get("ONLY", name):
-            yield name, stepper(ours(name)), stepper(reference)
+        yield name, stepper(ours(name)), stepper(reference)
 
 
 def seconds(step, steps):

@@ -118,9 +118,13 @@ def main(folder):
         print(f"{each.name:18} loss {each.scores[0].loss:.4f}, ", end="")
         print(f"speed-up {each.speedup} in steps, {each.time_speedup} in wall time")
 
-    if not (searched := folder / "search").exists():
+    if (searched := folder / "search").exists():
+        optevo.resume(searched, tasks=task)
+    else:
         short = {"search.warm_start": ["lynx"], "search.seeds": 2, "search.heat": 64}
-        optevo.run_search("default", searched, minutes=2, tasks=task, overrides=short, funnel=False)
+        optevo.run_search(
+            "default", searched, minutes=1.5, tasks=task, overrides=short, funnel=False
+        )
     (folder / "rule.py").write_text(optevo.export(f"{searched}:best", "torch"), "utf-8")
     found = runpy.run_path(str(folder / "rule.py"))["Optimizer"]  # Or `from rule import Optimizer`.
 

@@ -120,7 +120,7 @@ class Driver:
         self._lab.progress.settle()
 
     def _turn(self) -> None:
-        if not self._pending and self._evolution.awaits_race:
+        if not self._pending and self._evolution.awaits_race():
             self._go_on_from(self._race())
         more_to_propose, cache = self._propose(), self._lab.cache
         committed = self._commit()
@@ -182,7 +182,7 @@ class Driver:
         """Go through the stored children as if they were proposed and trained again."""
         member = lru_cache(maxsize=4096)(self._member)
         for child in children.select(self._lab.store):
-            if child.id in races and self._evolution.awaits_race:
+            if child.id in races and self._evolution.awaits_race():
                 self._go_on_from(races[child.id])
             if not self._evolution.is_ready() or child.id != self._evolution.proposed:
                 break

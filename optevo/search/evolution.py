@@ -95,7 +95,6 @@ class Evolution:
             self._begin([self._best] if self._best and from_best else self._founders)
         return True
 
-    @property
     def awaits_race(self) -> bool:
         return self._ends_heat and self._has_seen(everything=True)
 

@@ -27,7 +27,7 @@ def append(store: Store, children: Sequence[Child], new_totals: Totals) -> None:
 
 def add_race(store: Store, race: Race, new_totals: Totals) -> None:
     """In place of any that closed the search before."""
-    store.rows("DELETE FROM races WHERE json LIKE '%\"closing\":true}'")
+    store.rows("DELETE FROM races WHERE json LIKE '%\"closing\":true%'")
     store.insert("races", [(race.proposed, to_json(race))], new_totals)
 
 

@@ -118,6 +118,7 @@ def with_decay(directions, weights, rate=0.01, decay=0.1):
 IN_NUMPY = {
     "cub": (papers.cub, DECAY),
     "lynx": (papers.lynx, DECAY),
+    "pride": (papers.pride, DECAY),
     "powersign": (partial(papers.sign_rule, np.exp), {}),
     "addsign": (partial(papers.sign_rule, lambda agreement: 1 + agreement), {}),
     "shampoo": (papers.shampoo, DECAY),

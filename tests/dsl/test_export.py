@@ -43,7 +43,7 @@ from tests.support.programs import case, program_using, random_programs
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_ins_agree_with_the_engine(name):
     # At some steps the period of `lynx` divides the step exactly, and rounding then decides.
-    off_ties = {"c3": 0.2137} if name == "lynx" else {}
+    off_ties = {"c2": 0.2137} if name == "lynx" else {}
     assert_agrees(optevo.load(name), shapes=EVERY_ROLE, weight_decay=0.1, **off_ties)
 
 

@@ -126,9 +126,9 @@ def test_constants_are_rounded_where_that_costs_little(world):
 
 
 def test_no_cut_makes_a_step_dearer(world):
-    given = optevo.load("lynx")
+    given = rule("f = where(step % 4 == 1, left_gram(w), f); (g + f @ g) * lr, f", "f, step, lr")
     assert any("remainder" not in ops(each.program) for each in cuts(given, given))
-    found = optevo.simplify(given.with_constants(b2=0.9), tasks="mlp", **world.where)
+    found = optevo.simplify(given, tasks="mlp", **world.where)
     assert {"remainder", "where"} <= ops(parse(found.source))
 
 

@@ -51,16 +51,21 @@ def cub(gradients):
 
 def lynx(gradients):
     momentum = size = 0.0
-    inverse = np.zeros((len(gradients[0]),) * 2)
+    left, right = (np.zeros((n, n)) for n in np.atleast_2d(gradients[0]).shape)
     for t, gradient in enumerate(gradients, 1):
-        root = t**0.5
-        mix = (root * momentum + 10 * gradient) / (root + 10)
-        momentum = (root * momentum + 2 * gradient) / (root + 2)
-        white = inverse @ mix if gradient.ndim > 1 else mix
-        if gradient.ndim > 1 and np.float32(t) % (np.float32(root) * np.float32(0.2)) < 0.91:
-            shrunk = inverse - white @ white.T / (np.abs(white * mix).sum() + 1e-300)
-            inverse = (1 - 1e-5) * shrunk / (np.trace(shrunk) + 1e-300) + 1e-5 * np.eye(len(shrunk))
-        size = 0.95 * size + 0.05 * white**2
+        slow = t**0.5 / (t**0.5 + 2)
+        white = mix = slow**6 * momentum + (1 - slow**6) * gradient
+        momentum = slow * momentum + (1 - slow) * gradient
+        if gradient.ndim > 1:
+            half, white = left @ mix, left @ mix @ right
+        if gradient.ndim > 1 and np.float32(t) % (
+            np.float32(t**0.5) * np.float32(0.2)
+        ) < np.float32(0.6):
+            left = left - half @ half.T / (np.abs(half * mix).sum() + 1e-300)
+            left = (1 - 1e-4) * left / (np.trace(left) + 1e-300) + 1e-4 * np.eye(len(left))
+            right = right - white.T @ white / (np.abs(white * half).sum() + 1e-300)
+            right = (1 - 1e-4) * right + 1e-4 * np.eye(len(right))
+        size = 0.92 * size + 0.08 * white**2
         yield white / np.sqrt(size + 1e-300)
 
 
@@ -116,6 +121,28 @@ def soap(gradients):
         left, right = 0.95 * left + 0.05 * g @ g.T, 0.95 * right + 0.05 * g.T @ g
         if t == 1 or t % 10 == 0:
             ql, qr = refreshed(left, ql), refreshed(right, qr)
+
+
+def pride(gradients):
+    is_matrix = gradients.ndim > 2
+    ql, qr = (np.zeros((n, n)) for n in gradients.shape[1:]) if is_matrix else (None, None)
+    momentum = second = left = right = 0.0
+    for t, g in enumerate(gradients, 1):
+        root = t**0.5
+        mix = (root * momentum + 20 * g) / (root + 20)
+        momentum = (root * momentum + g) / (root + 1)
+        if is_matrix:
+            left = (root * left + 1.2 * g @ g.T) / (root + 1.2)
+            right = (root * right + 1.2 * g.T @ g) / (root + 1.2)
+            if t % 3 == 1:
+                ql, qr = (
+                    refreshed(f, q if t > 1 else np.eye(len(q)))
+                    for f, q in ((left, ql), (right, qr))
+                )
+            g, mix = ql.T @ g @ qr, ql.T @ mix @ qr
+        second = (root * second + 1.2 * g**2) / (root + 1.2)
+        direction = mix / np.sqrt(second + 1e-300)
+        yield ql @ direction @ qr.T if is_matrix else direction
 
 
 def kl_shampoo(gradients):

@@ -93,7 +93,7 @@ def test_a_new_program_constant_seed_or_length_compiles_nothing():
     train = partial(train_on, MLP, traced=False)
     optevo.evaluate([ADAMW], MLP)
     train(built_in("muon"), 0)  # One more interpreter, for all that choose.
-    with_factors = ("shampoo", "soap", "kl_shampoo", "lynx")
+    with_factors = ("shampoo", "soap", "kl_shampoo", "lynx", "pride")
     programs = [built_in(name) for name in BUILT_IN if name not in with_factors]
     programs += [*random_programs(40, 0, OP_SETS["paper"]), ADAMW.with_constants(lr=0.1, b1=0.5)]
     with compilations() as found:
