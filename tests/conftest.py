@@ -1,5 +1,6 @@
 """Keeps the tests out of the user's cache folder, and offers training on a formula."""
 
+import gc
 import os
 import tempfile
 
@@ -20,6 +21,13 @@ def pytest_configure(config):
     patch.setenv("OPTEVO_CACHE", "off")  # Or one test's trials would answer another's.
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(patch.undo)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """What earlier files left behind would else be searched again at every collection."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -96,7 +96,8 @@ def backend_of(task: AnyTask) -> Backend:
         for age, (old, (_, used)) in enumerate(reversed(list(_kept.items()))):
             if age >= _MOST_KEPT or (age >= _ALWAYS_KEPT and now - used > _IDLE_SECONDS):
                 del _kept[old]
-        gc.collect()
+        if task.backend == "jax":  # Compiled code that was dropped waits in cycles.
+            gc.collect()
         backend = import_module(f"optevo.training.{task.backend}_backend.trainer").Trainer(task)
     _kept[key] = backend, now
     return backend

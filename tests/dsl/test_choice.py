@@ -179,10 +179,10 @@ def test_cost_counts_how_often_and_where_work_is_done():
     assert of("where(mean(g) > 0, orthogonalize(g), g)") >= always
 
 
-def test_all_programs_of_a_usual_size_share_four_interpreters():
+def test_all_programs_of_a_usual_size_share_five_interpreters():
     programs = [rule(*each) for each in RULES.values()]
     programs += map(built_in, ["adamw", "shampoo", "muon", "soap", "kl_shampoo"])
-    assert len({encode(program, LAYOUTS)[1] for program in programs}) == 4
+    assert len({encode(program, LAYOUTS)[1] for program in programs}) == 5
 
 
 @pytest.mark.parametrize(

@@ -40,11 +40,14 @@ from tests.support.exports import (
 from tests.support.programs import case, program_using, random_programs
 
 
+def off_ties(program):
+    """At some steps the period of `lynx` divides the step exactly, and rounding then decides."""
+    return program.with_constants(c2=0.2137) if ("c2", 0.2) in program.constants else program
+
+
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_ins_agree_with_the_engine(name):
-    # At some steps the period of `lynx` divides the step exactly, and rounding then decides.
-    off_ties = {"c2": 0.2137} if name == "lynx" else {}
-    assert_agrees(optevo.load(name), shapes=EVERY_ROLE, weight_decay=0.1, **off_ties)
+    assert_agrees(off_ties(optevo.load(name)), shapes=EVERY_ROLE, weight_decay=0.1)
 
 
 @pytest.mark.parametrize("first", range(0, len(OPS), 7))
@@ -60,7 +63,7 @@ def test_every_op_agrees_with_the_engine(first):
 
 
 def test_random_programs_agree_with_the_engine():
-    assert sum(map(agrees_if_stable, random_programs(24, seed=0))) >= 12
+    assert sum(map(agrees_if_stable, map(off_ties, random_programs(24, seed=0)))) >= 12
 
 
 @pytest.mark.parametrize(

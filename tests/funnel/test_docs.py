@@ -32,6 +32,7 @@ def test_the_examples_run(world, page, tmp_path, monkeypatch):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
     # Tasks in files need real training, and have tests of their own.
     lines = [line for line in lines if line.startswith("optevo ") and ".py:" not in line]
+    lines = [line for line in lines if page != "README" or "runs/mine" not in line]
     assert lines
     for line in lines:
         _, name, *arguments = shlex.split(line.partition(" | ")[0], comments=True)

@@ -170,8 +170,8 @@ def test_a_search_mixes_both_libraries_and_resumes(mine):
     first = optevo.run_search("smoke", "run", programs=6, tasks=given, funnel=False, workers=0)
     optevo.resume(first, programs=10, tasks=given, workers=0)
     assert first.status()["proposed"] == 10 and first.status()["best_fitness"] is not None
-    padded = optevo.parse("def train(w, g, lr=0.1): return (g + w * 1e-9) * lr")
-    assert "1e-09" not in optevo.simplify(padded, tasks=given[0], workers=0).source
+    padded = optevo.parse("def train(w, g, lr=0.1): return (g + g * g * 1e-9) * lr")
+    assert optevo.simplify(padded, tasks=given[0], workers=0).relative == "this is `sgd`"
 
 
 def test_workers_need_neither_the_file_of_the_task_nor_that_of_the_optimizer(mine):

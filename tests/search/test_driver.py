@@ -30,7 +30,7 @@ class Shuffling:
 
     def __init__(self, size=1, seed=0, patience=None, loses=()):
         self.size, self.jobs, self.waiting, self.clock = size, {}, [], 0.0
-        self._loses = loses
+        self._loses, self.capacity, self.is_on = loses, size, False
         self._random, self._patience = Random(seed), patience
 
     def submit(self, key, job):
@@ -73,6 +73,7 @@ def search(opened, pool, preset="default", budget=None, seed=0, **settings):
     lab = SimpleNamespace(
         pool=pool,
         cache=Cache(pool),
+        note_processors=lambda: None,
         store=opened,
         handles={},
         facts=FACTS,

@@ -126,7 +126,7 @@ def test_constants_are_rounded_where_that_costs_little(world):
 
 
 def test_no_cut_makes_a_step_dearer(world):
-    given = rule("f = where(step % 4 == 1, left_gram(w), f); (g + f @ g) * lr, f", "f, step, lr")
+    given = optevo.load("pride")
     assert any("remainder" not in ops(each.program) for each in cuts(given, given))
     found = optevo.simplify(given, tasks="mlp", **world.where)
     assert {"remainder", "where"} <= ops(parse(found.source))
