@@ -37,6 +37,8 @@ SPREAD = math.log(2)
 
 
 class SimulatedPool:
+    kinds = frozenset()
+
     def __init__(self, size):
         self.size, self.busy, self.skipped = size, [], -time.process_time()
         self.free_at, self.finishing, self.random = [0.0] * size, [], Random(0)

@@ -33,17 +33,15 @@ JOB = {"tasks": ["mlp"], "seeds": 2, "objective": "steps", "heat": False, "timed
 
 
 def ours(folder, seed, seconds):
-    """The run, and when it reached each fitness. Its clock is charged for all that it compiles."""
+    """The run, and when it reached each fitness. That includes compiling its interpreter."""
     import jax
 
     jax.clear_caches()
     overrides = {f"search.{key}": value for key, value in JOB.items()}
     options = {"seed": seed, "overrides": overrides, "funnel": False, "workers": 0}
-    began = time.perf_counter()
     run = optevo.run_search("unaided", folder, programs=1, **options)
-    setting_up = time.perf_counter() - began
-    optevo.resume(run, minutes=seconds / 60, workers=0)
-    return run, [(setting_up + x["elapsed"], x["fitness"]) for x in run.programs() if x["fitness"]]
+    optevo.resume(run, minutes=(run.totals.elapsed + seconds) / 60, workers=0)
+    return run, [(each["seconds"], each["fitness"]) for each in run.programs() if each["fitness"]]
 
 
 def theirs(run, seed, seconds):
@@ -94,14 +92,13 @@ def main(seconds=120, *seeds):
     for seed in seeds or range(3):
         with tempfile.TemporaryDirectory() as folder:
             run, own = ours(folder, seed, seconds / 8)
-            peer = theirs(run, seed, seconds)
+            peer, totals = theirs(run, seed, seconds), run.totals
         then, best = max(peer, key=lambda each: (each[1], -each[0]))
         now = next((at for at, fitness in own if fitness >= best), None)
         ratio = f"we took {now:.0f} s, which is {then / now:.1f}x" if now else "we did not reach it"
         print(
             f"seed {seed}: the peer's best of {len(peer)} was {best:+.2f} at {then:.0f} s; {ratio}."
         )
-        totals = run.totals
         print(f"  Ours of {totals.proposed} was {totals.best_fitness:+.2f} by {own[-1][0]:.0f} s.")
 
 

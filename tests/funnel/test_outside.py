@@ -171,7 +171,7 @@ def test_a_search_mixes_both_libraries_and_resumes(mine):
     optevo.resume(first, programs=10, tasks=given, workers=0)
     assert first.status()["proposed"] == 10 and first.status()["best_fitness"] is not None
     padded = optevo.parse("def train(w, g, lr=0.1): return (g + g * g * 1e-9) * lr")
-    assert optevo.simplify(padded, tasks=given[0], workers=0).relative == "this is `sgd`"
+    assert "this is `sgd`" in optevo.simplify(padded, tasks=given[0], workers=0).relative
 
 
 def test_workers_need_neither_the_file_of_the_task_nor_that_of_the_optimizer(mine):

@@ -126,10 +126,11 @@ def test_constants_are_rounded_where_that_costs_little(world):
 
 
 def test_no_cut_makes_a_step_dearer(world):
-    given = optevo.load("pride")
-    assert any("remainder" not in ops(each.program) for each in cuts(given, given))
+    seldom = "f = where(step % 4 == 1, left_gram(w), f); (g + f @ g / trace(f) * 20) * lr, f"
+    given = rule(seldom, "f, step, lr")
+    assert any("where" not in ops(each.program) for each in cuts(given, given))
     found = optevo.simplify(given, tasks="mlp", **world.where)
-    assert {"remainder", "where"} <= ops(parse(found.source))
+    assert "where" in ops(parse(found.source))
 
 
 def test_no_cut_makes_a_rule_depend_on_the_scale_of_the_loss():
