@@ -37,7 +37,7 @@ def children(count):
     """Those of a short search from `lynx`, which is the first check of the whole path."""
     changes = {"search.warm_start": ["lynx"], "search.lookahead": count, "search.heat": False}
     changes |= {"search.tasks": ["mlp"], "search.seeds": 1, "search.timed_on": []}
-    changes |= {"search.guard_tasks": []}
+    changes |= {"search.guard_tasks": [], "search.max_state": 20}
     with tempfile.TemporaryDirectory() as folder:
         run = optevo.run_search(
             "default", folder, programs=2 * count, overrides=changes, funnel=False, workers=0
