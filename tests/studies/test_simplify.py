@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from optevo.dsl.algebra.exact import simplify_exact
 from optevo.dsl.algebra.numeric import updates
 from optevo.dsl.algebra.same import same
 from optevo.dsl.algebra.scenarios import realistic_scenario
+from optevo.dsl.analysis.cost import work
 from optevo.dsl.parsing.parser import parse
+from optevo.dsl.tensors import Tensor
 from optevo.studies import simplification
 from optevo.studies.cuts import cuts
 from optevo.training.procedure import run_in_turn
@@ -128,9 +131,10 @@ def test_constants_are_rounded_where_that_costs_little(world):
 def test_no_cut_makes_a_step_dearer(world):
     seldom = "f = where(step % 4 == 1, left_gram(w), f); (g + f @ g / trace(f) * 20) * lr, f"
     given = rule(seldom, "f, step, lr")
-    assert any("where" not in ops(each.program) for each in cuts(given, given))
-    found = optevo.simplify(given, tasks="mlp", **world.where)
-    assert "where" in ops(parse(found.source))
+    found = parse(optevo.simplify(given, tasks="mlp", **world.where).source)
+    cost = partial(work, tensors=[Tensor.of_shape((25, 40))], steps=300)
+    assert any(cost(each.program).time > 1.3 * cost(given).time for each in cuts(given, given))
+    assert cost(found).time < 1.1 * cost(given).time
 
 
 def test_no_cut_makes_a_rule_depend_on_the_scale_of_the_loss():
