@@ -98,7 +98,7 @@ def main():
     prefer_defaults()
     if not devices.most_side_by_side():
         sys.exit(devices.advice() or "JAX has no GPU; set OPTEVO_SIDE_BY_SIDE=8 to use the CPU")
-    print("JAX trains on", devices.jax_gpu() or devices.cpu_kind(), flush=True)
+    print("JAX trains on", devices.jax_kind(), flush=True)
     checks = with_jax(sys.argv[1] if sys.argv[1:] else "lm-10x")
     sys.exit(not all([*checks, *(with_torch() if find_spec("torch") else [])]))
 

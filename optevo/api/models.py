@@ -5,7 +5,7 @@ from typing import Any
 
 from optevo.dsl.layouts.overrides import Overrides, overridden
 from optevo.dsl.layouts.table import Tensors
-from optevo.proxy_tasks.task import AnyTask
+from optevo.proxy_tasks.task import AnyTask, TorchTask
 
 
 def tensors(model: Any, overrides: Overrides | None = None) -> Tensors:
@@ -28,9 +28,14 @@ def tensors(model: Any, overrides: Overrides | None = None) -> Tensors:
     """
     if isinstance(model, AnyTask | str):
         from optevo.proxy_tasks.named import load_task
-        from optevo.training.backend import backend_of
 
-        return Tensors(overridden(backend_of(load_task(model)).tensors, overrides))
+        if isinstance(task := load_task(model), TorchTask):
+            from optevo.proxy_tasks.torch_model import tensors_of_task
+
+            return Tensors(overridden(tensors_of_task(task), overrides))
+        from optevo.proxy_tasks.tensors import tensors_of
+
+        return Tensors(overridden(tensors_of(task), overrides))
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
         from optevo.dsl.layouts.modules import tensors_of_module
 

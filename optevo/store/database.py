@@ -49,9 +49,9 @@ def reading(folder: Path) -> Iterator[Store]:
     """Sees the run as it was at one moment, and on a local disk never blocks its writer."""
     with _explained(folder):
         _roll_back(folder)
-    with _explained(folder), closing(_connect(folder, "ro")) as connection:
-        connection.execute("PRAGMA temp_store = MEMORY")
-        yield _begun(connection, folder, writes=False)
+        with closing(_connect(folder, "ro")) as connection:
+            connection.execute("PRAGMA temp_store = MEMORY")
+            yield _begun(connection, folder, writes=False)
 
 
 @contextmanager

@@ -101,19 +101,19 @@ class Store:
         """Add or replace rows, and with them `put` a record."""
         while True:
             try:
-                with self._connection:
-                    if rows:
-                        marks = ", ".join("?" * len(rows[0]))
-                        self._connection.executemany(f"REPLACE INTO {table} VALUES ({marks})", rows)
-                    if record:
-                        self.rows(
-                            f"REPLACE INTO {TABLES[type(record)]} VALUES (1, ?)", to_json(record)
-                        )
-                return
+                return self._commit(table, rows, record)
             except sqlite3.OperationalError as error:
                 # On a network disk it waits for readers. SQLite's own wait would not hear Ctrl-C.
                 if error.sqlite_errorname != "SQLITE_BUSY":
                     raise
+
+    def _commit(self, table: str, rows: Sequence[Sequence[Any]], record: Any) -> None:
+        with self._connection:
+            if rows:
+                marks = ", ".join("?" * len(rows[0]))
+                self._connection.executemany(f"REPLACE INTO {table} VALUES ({marks})", rows)
+            if record:
+                self.rows(f"REPLACE INTO {TABLES[type(record)]} VALUES (1, ?)", to_json(record))
 
     def rows(self, query: str, *parameters: Any) -> Iterator[Any]:
         return self._connection.execute(query, parameters)

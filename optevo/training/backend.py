@@ -9,7 +9,6 @@ from importlib import import_module
 from typing import Protocol
 
 from optevo.configs.schema import BASELINE
-from optevo.dsl.layouts.table import Tensors
 from optevo.dsl.library import built_in
 from optevo.errors import MachineError
 from optevo.proxy_tasks.facts import TaskFacts
@@ -26,7 +25,6 @@ _NO_MEMORY = "it ran out of memory"
 class Backend(Protocol):
     """Made for one task, as `Trainer(task)` in the module `<task.backend>_backend.trainer`."""
 
-    tensors: Tensors
     kind: str
     """Of the processor that it trains on."""
 

@@ -40,6 +40,10 @@ def jax_gpu() -> str | None:
     return str(jax.devices()[0].device_kind)
 
 
+def jax_kind() -> str:
+    return jax_gpu() or cpu_kind()
+
+
 def most_side_by_side() -> int:
     """How many JAX trials may be trained at once. The variable lets a CPU stand in for a GPU."""
     return int(os.environ.get(_WIDTH) or (128 if jax_gpu() else 0))

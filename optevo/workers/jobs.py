@@ -58,8 +58,7 @@ def together(work: Sequence[Any]) -> list[Any]:
 
 def accelerator() -> tuple[bool, str, str]:
     """Whether this worker trains JAX's trials side by side, any advice on why not, and on what."""
-    kind = devices.jax_gpu() or devices.cpu_kind()
-    return bool(devices.most_side_by_side()), devices.advice(), kind
+    return bool(devices.most_side_by_side()), devices.advice(), devices.jax_kind()
 
 
 def describe(handle: str, name: str, origin: str) -> TaskFacts:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from optevo.proxy_tasks.task import Tree
+from optevo.training.course import BLOCK
 from optevo.training.devices import jax_gpu
 from optevo.training.jax_backend.engines import Leaves
 from optevo.training.jax_backend.loop import Loop
@@ -38,7 +39,7 @@ class Run:
         self.on_cpu, self.initial_loss = not jax_gpu(), start.loss
 
     def advance(self, stop: int) -> tuple[Any, Any]:
-        stride = max(16, int(_WEIGHT_STEPS_PER_CALL / self._size * (1 if self.on_cpu else 100)))
+        stride = max(BLOCK, int(_WEIGHT_STEPS_PER_CALL / self._size * (1 if self.on_cpu else 100)))
         while True:
             until = np.int32(min(stop, int(self._progress.updates) + stride))
             now = self._progress = self._loop.advance(

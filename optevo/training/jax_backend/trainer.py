@@ -26,7 +26,7 @@ from optevo.proxy_tasks.tensors import tensors_of
 from optevo.proxy_tasks.user_code import blaming
 from optevo.training.contestant import Contestant
 from optevo.training.course import result_of
-from optevo.training.devices import cpu_kind, jax_gpu, most_side_by_side
+from optevo.training.devices import jax_gpu, jax_kind, most_side_by_side
 from optevo.training.jax_backend import engines
 from optevo.training.jax_backend.compiling import jit
 from optevo.training.jax_backend.crowd import side_by_side
@@ -53,7 +53,7 @@ class Trainer:
     """The `Backend` of one task, with its data and compiled code. Every cache in it is bounded."""
 
     def __init__(self, task: Task) -> None:
-        self.task, self.kind = task, jax_gpu() or cpu_kind()
+        self.task, self.kind = task, jax_kind()
         self._leaves, self._structure = jax.tree.flatten(
             jax.eval_shape(task.init, jax.random.key(0))
         )
@@ -148,13 +148,13 @@ class Trainer:
 
     def _rejects(self, contestant: Contestant) -> bool:
         """Whether the tuner has left the range that an outside optimizer accepts."""
+        if not isinstance(contestant, OutsideContestant) or not contestant.is_moved:
+            return False
         try:
-            if isinstance(contestant, OutsideContestant) and contestant.is_moved:
-                self.engine(contestant)
+            self.engine(contestant)
         except InputError as error:
             if not isinstance(error.__cause__, ValueError | AssertionError):
                 raise
-            assert isinstance(contestant, OutsideContestant)
             self.engine(replace(contestant, settings=contestant.defaults))
             return True
         return False
