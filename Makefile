@@ -1,5 +1,5 @@
-# Needs only Python 3.11 to 3.13 and make. Everything is installed into .venv.
-PYTHON ?= python3
+# Needs only make and the Python that .python-version names. Everything is installed into .venv.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test pytest lint install

@@ -1,7 +1,7 @@
 #!/bin/bash
 # A search on a Ray cluster that lasts for one Slurm job. See docs/clusters.md.
 #
-#   uv venv --python 3.12.11 ~/optevo && uv pip install --python ~/optevo .
+#   uv venv --python 3.14.8 ~/optevo && uv pip install --python ~/optevo .
 #   sbatch examples/cluster.slurm search cluster --out runs/first
 #   sbatch examples/cluster.slurm resume runs/first      # if the time ran out
 #

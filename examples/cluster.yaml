@@ -27,7 +27,7 @@ file_mounts:
 setup_commands:
   # Ray refuses a node whose Python differs from the head's even in its patch version.
   - python3 -m venv ~/optevo-tools && ~/optevo-tools/bin/pip install uv
-  - test -d ~/optevo || ~/optevo-tools/bin/uv venv --python 3.12.11 ~/optevo
+  - test -d ~/optevo || ~/optevo-tools/bin/uv venv --python 3.14.8 ~/optevo
   # On machines with an NVIDIA GPU, add "jax[cuda13]".
   - ~/optevo-tools/bin/uv pip install --python ~/optevo ~/wheels/optevo-*.whl "ray[default]"
   # `ray down` runs a plain `ray stop` in an interactive shell.

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from optevo.configs.schema import Config
 from optevo.dsl.program import Program
@@ -17,8 +17,6 @@ from optevo.store import children
 from optevo.store.database import reading
 from optevo.store.funnel_records import Entrant, FunnelRecord
 from optevo.store.search_records import Child, SearchRecord, Totals
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, init=False)
@@ -84,7 +82,7 @@ class Run:
         """The last that finished, for choice with nobody lost, or the one under way if none has."""
         return current(self.funnels)
 
-    def records(self, kind: type[T]) -> list[T]:
+    def records[T](self, kind: type[T]) -> list[T]:
         """Its records of one of the classes in `optevo.store.tables.TABLES`."""
         with reading(self.folder) as store:
             return store.all(kind)

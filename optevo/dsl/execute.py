@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,19 +12,18 @@ from optevo.dsl.rule import Rule, Statement
 from optevo.dsl.spelling import Operand
 from optevo.dsl.syntax import Flattener
 
-V = TypeVar("V")
-Apply = Callable[[Op, Sequence[V | float]], V | float]
+type Apply[V] = Callable[[Op, Sequence[V | float]], V | float]
 """Gives the result of a primitive. An element-wise one has an operand that is not a float."""
 
 
-def execute(program: Rule, inputs: Mapping[str, V | float], apply: Apply[V]) -> list[V | float]:
+def execute[V](program: Rule, inputs: Mapping[str, V | float], apply: Apply[V]) -> list[V | float]:
     """The update and each slot's next value. A named constant not in `inputs` has its default."""
     values: dict[str, V | float] = {name: single(value) for name, value in program.constants}
     values.update(inputs)
     return _run(program.statements, program.returns, values, apply)
 
 
-def call(op: Op, operands: Sequence[V | float], apply: Apply[V]) -> V | float:
+def call[V](op: Op, operands: Sequence[V | float], apply: Apply[V]) -> V | float:
     """The result of any op."""
     if op.kernel is None:
         statements, result = _expansion(op)
@@ -45,7 +44,7 @@ def single(number: float) -> float:
         return float(str(np.float32(number))) + 0.0
 
 
-def _run(
+def _run[V](
     statements: Sequence[Statement],
     results: Sequence[Operand],
     values: dict[str, V | float],

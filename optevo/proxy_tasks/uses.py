@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -97,7 +98,7 @@ class Reader:
         ]
 
     def _scan(self, params: dict[str, Any], operands: list[Value]) -> list[Value]:
-        first, last = params["num_consts"], params["num_consts"] + params["num_carry"]
+        first, last, _ = accumulate(map(len, params["ft_in"].unpack()))
         sliced = [
             x._replace(views=tuple(v.one_layer([0]).moved(v.others([0])) for v in x.views))
             for x in operands[last:]

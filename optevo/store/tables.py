@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from pydantic import TypeAdapter
 
@@ -16,8 +16,6 @@ from optevo.proxy_tasks.facts import TaskFacts
 from optevo.store.funnel_records import FunnelRecord
 from optevo.store.search_records import Race, SearchRecord, Selection, Totals
 from optevo.store.study_records import Comparison, SweepRecord
-
-T = TypeVar("T")
 
 FORMAT_VERSION = 2
 
@@ -74,11 +72,11 @@ class Store:
     def __init__(self, connection: sqlite3.Connection, folder: Path | None) -> None:
         self._connection, self.folder = connection, folder
 
-    def all(self, kind: type[T]) -> list[T]:
+    def all[T](self, kind: type[T]) -> list[T]:
         rows = self.rows(f"SELECT json FROM {TABLES[kind]} ORDER BY number")
         return [self.decode(text, kind) for (text,) in rows]
 
-    def one(self, kind: type[T]) -> T | None:
+    def one[T](self, kind: type[T]) -> T | None:
         """The record of a kind that a run has at most one of."""
         return next(iter(self.all(kind)), None)
 
@@ -118,7 +116,7 @@ class Store:
     def rows(self, query: str, *parameters: Any) -> Iterator[Any]:
         return self._connection.execute(query, parameters)
 
-    def decode(self, text: str, kind: type[T]) -> T:
+    def decode[T](self, text: str, kind: type[T]) -> T:
         try:
             return from_json(text, kind)
         except ValueError:
@@ -136,7 +134,7 @@ to_json = json.JSONEncoder(default=_fields, separators=(",", ":")).encode
 """JSON as Python writes it, in which an infinite loss is `Infinity`."""
 
 
-def from_json(text: str, kind: type[T]) -> T:
+def from_json[T](text: str, kind: type[T]) -> T:
     return cast(T, _adapter(cast(Any, kind)).validate_json(text))
 
 

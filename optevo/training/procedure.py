@@ -4,27 +4,26 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from optevo.errors import MachineError
 from optevo.training.result import Result
 from optevo.training.trial import Trial
 
-T = TypeVar("T")
 Deliver = Callable[[Any], None]
 
-Procedure = Generator[Sequence["Trial | Procedure[Any]"], list[Any], T]
+type Procedure[T] = Generator[Sequence[Trial | Procedure[Any]], list[Any], T]
 """Yields trials and further procedures that may all run at once, and is sent their results.
 
 If the machine lost one of them, a `MachineError` is raised at the `yield` once the rest are done.
 """
 
 
-def each_of(wanted: Sequence[Trial | Procedure[T]]) -> Procedure[list[Any]]:
+def each_of[T](wanted: Sequence[Trial | Procedure[T]]) -> Procedure[list[Any]]:
     return (yield wanted)
 
 
-def attempt(procedure: Procedure[T]) -> Procedure[T | str]:
+def attempt[T](procedure: Procedure[T]) -> Procedure[T | str]:
     """Its result, or else why the machine lost it, so that those beside it keep theirs."""
     try:
         return (yield from procedure)
@@ -109,7 +108,7 @@ def run_together(
     return results
 
 
-def run_in_turn(procedure: Procedure[T], train: Callable[[Trial], Result]) -> T:
+def run_in_turn[T](procedure: Procedure[T], train: Callable[[Trial], Result]) -> T:
     """Run a procedure one trial after another."""
     results: Any = None
     while True:

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from optevo.errors import InputError
 from optevo.proxy_tasks.facts import TaskFacts
@@ -15,8 +15,6 @@ from optevo.training.procedure import Procedure, run_in_turn, run_together
 from optevo.training.result import Result
 from optevo.training.trial import Trial
 from optevo.workers.pool import attempted, shared
-
-T = TypeVar("T")
 
 OWN = "own/"
 """Starts the handle of a task that the driver built. Any other handle is a built-in's name."""
@@ -30,7 +28,7 @@ def train(handle: str, trial: Trial, optimizer: str = "") -> Result:
     return backend.train(_task(handle, trial.batch_size), _with_code(trial, optimizer))
 
 
-def run(handles: Mapping[str, str], begin: Callable[[], Procedure[T]]) -> T:
+def run[T](handles: Mapping[str, str], begin: Callable[[], Procedure[T]]) -> T:
     """A whole procedure, whose trials are too short and too many for a round trip each."""
     return run_in_turn(begin(), cache(lambda trial: train(handles[trial.task], trial)))
 

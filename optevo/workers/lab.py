@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 from uuid import uuid4
 
 from optevo.dsl.library import BUILT_IN
@@ -29,8 +29,6 @@ from optevo.workers.cache import Cache
 from optevo.workers.firsts import Firsts
 from optevo.workers.pool import Job, LocalPool, Pool
 from optevo.workers.progress import Progress, duration
-
-T = TypeVar("T")
 
 
 class Lab:
@@ -130,7 +128,7 @@ class Lab:
             raise MachineError(f"the workers could not {purpose}: {lost}")
         return [results[index] for index in range(len(work))]
 
-    def run(self, procedure: Procedure[T], stage: str) -> T:
+    def run[T](self, procedure: Procedure[T], stage: str) -> T:
         """Run a procedure to its end. Its trials are recorded under `stage`."""
         outcome: list[Any] = []
         self._stage = stage

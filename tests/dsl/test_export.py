@@ -72,8 +72,8 @@ def test_random_programs_agree_with_the_engine():
         "return a * lr, b, g",
         "c = a + g; return (a - b) * lr, c, c",
         "return (a - b) * lr, w, a",
-        "a = a * 0.9 + g; u = precondition(a, left_gram(g), right_gram(g)); a = a * 0.5; "
-        "return u * b * lr, a, 1",
+        "a = a * 0.9 + g; u = precondition(a, left_gram(g) + left_identity(g), right_gram(g)); "
+        "a = a * 0.5; return u * b * lr, a, 1",
         "w = w * 0.5; g = g + w; lr = lr * b; return g * lr + a, mean(g) * lr, b + 1 / step",
         "a = a * 0.5 + dot(g, w); b = row_mean(g) + b * 0.5; return a * lr * mean(b), a, b",
         "return lr * (a + b), 1, columns(g)",

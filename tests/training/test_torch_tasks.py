@@ -188,7 +188,7 @@ SPOILED = x.clone().index_put_((torch.tensor(7), torch.tensor(2)), torch.tensor(
         ({"model": lambda: SHARED}, r"test_torch_tasks.py, line \d+: model must build a new"),
         ({"model": lambda: 3}, "must return a torch.nn.Module"),
         ({"model": lambda: model().requires_grad_(False)}, "no weights that require"),
-        ({"model": lambda: nn.Linear(5, 2)}, r"torch_tasks.py, line \d+: RuntimeError: mat1"),
+        ({"model": lambda: nn.Linear(5, 2)}, r"torch_tasks.py, line \d+: RuntimeError: .*mat1"),
         ({"loss": lambda m, b: m(b[0])}, r"line \d+: loss must return a scalar .* \(8, 2\)"),
         ({"loss": lambda m, b: loss(m, b).item()}, "returned a float"),
         ({"loss": lambda m, b: loss(m, b).detach()}, "does not depend on the weights"),

@@ -110,9 +110,9 @@ def _on(scenario: Scenario, pair: Sequence[Program], tolerance: float) -> Counte
             return None
         for program, results in zip(pair, runs, strict=True):
             results += noisy_runs(program, scenario)
-    for step, element in np.argwhere(_differing(runs, tolerance))[:1]:
+    for step, element in np.argwhere(_differing(runs, tolerance))[:1].tolist():
         first, second = (float(results[0][step, element]) for results in runs)
-        return Counterexample(scenario.part(step + 1), int(element), (first, second))
+        return Counterexample(scenario.part(step + 1), element, (first, second))
     return None
 
 

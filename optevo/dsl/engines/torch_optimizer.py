@@ -96,17 +96,19 @@ class RuleOptimizer(torch.optim.Optimizer):
         """As usual, but the state is not rounded to the type of half-precision weights."""
         saved: dict[str, Any] = {}
 
-        def note(_: Any, after_hooks: dict[str, Any]) -> None:
+        def note(_: Any, after_hooks: dict[str, Any]) -> dict[str, Any]:
             if any(self.CONSTANTS.keys() - group.keys() for group in after_hooks["param_groups"]):
                 raise InputError("this state was saved by another optimizer")
             saved.update(after_hooks)
+            return after_hooks | {"state": {}}
 
         def restore(_: Any) -> None:
             for group, old in zip(self.param_groups, saved["param_groups"], strict=True):
                 for p, index in zip(group["params"], old["params"], strict=True):
                     for name, x in saved["state"].get(index, {}).items():
-                        if name != "step" and torch.is_tensor(x):
-                            self.state[p][name] = x.to(p.device, widen(p).dtype, copy=True)
+                        is_slot = name != "step" and torch.is_tensor(x)
+                        kept = x.to(p.device, widen(p).dtype, copy=True) if is_slot else x
+                        self.state[p][name] = kept
 
         with (
             self.register_load_state_dict_pre_hook(note),

@@ -1,6 +1,6 @@
 """The forms that every data set takes, whether shipped or full-size."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,8 @@ Images = tuple[Bytes, Bytes]
 ALPHABET = " abcdefghijklmnopqrstuvwxyz.,'-0"
 """The characters of all text, in token order. `0` stands for any digit."""
 
-T = TypeVar("T")
 
-
-class Splits(NamedTuple, Generic[T]):
+class Splits[T](NamedTuple):
     """Three parts of a data set that share no example."""
 
     train: T
