@@ -46,7 +46,7 @@ def jax_kind() -> str:
 
 def most_side_by_side() -> int:
     """How many JAX trials may be trained at once. The variable lets a CPU stand in for a GPU."""
-    return int(os.environ.get(_WIDTH) or (128 if jax_gpu() else 0))
+    return int(os.environ.get(_WIDTH) or (1024 if jax_gpu() else 0))
 
 
 def advice() -> str:

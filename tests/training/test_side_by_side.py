@@ -103,8 +103,8 @@ def test_a_search_compiles_nothing_for_its_children(tmp_path):
 
 def test_a_lack_of_memory_shrinks_the_batch_and_is_never_a_result(monkeypatch):
     def picky(loop, scorer, data, train, start, trials):
-        sizes.append(len(data))
-        if len(data) > room and trials[0].contestant.name == "sgd":
+        sizes.append(len(start.loss))
+        if len(start.loss) > room and trials[0].contestant.name == "sgd":
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return [optevo.Result("ok", trial.seed) for trial in trials]
 

@@ -42,6 +42,8 @@ class Banks(NamedTuple):
 class Interpreter:
     """For one model's tensors, which lie in its registers in canonical order."""
 
+    heeds_masks = True
+
     def __init__(self, tensors: Sequence[Tensor], capacity: Capacity) -> None:
         self._stored, self._capacity = tuple(tensors), capacity
         self._order = bytecode.order_of(tensors, extended=capacity.extended)
@@ -173,7 +175,8 @@ class Interpreter:
             return jnp.zeros(widest.stored(tensor), jnp.float32)
 
         trivial = not tensor.is_matrix and max(widest, *shapes).is_factor  # A vector has none.
-        if not self._capacity.extended or trivial or (op.cost <= 2 and not op.products):
+        is_dear = not trivial and (op.cost > 2 or op.products)
+        if not (is_dear and self._capacity.extended and self.heeds_masks):
             return computed()
         start, end = self._ends[Unit.SMALL][index : index + 2]
         needed = jnp.any(read(banks.small, line[MASK])[start:end] != 0)

@@ -1,100 +1,84 @@
-"""The interpreter for many programs at once, under a `vmap` whose axis is called `TRIALS`.
+"""The interpreter for many programs at once. It runs only under a `vmap` over the programs.
 
-Each program has its own position. At each turn, all whose next instruction is of one kind run it
-together, and the rest wait. Cheap kinds go first, so that programs gather before a dear one.
+It follows a `Timetable`: each turn gathers the operands of instructions of one kind from the
+programs' banks, computes them together, and scatters the results.
 """
 
-from functools import cache, partial
-from typing import Any, NamedTuple
+import math
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 
 from optevo.dsl.engines import bytecode
-from optevo.dsl.engines.bytecode import BANKS, MASK, Capacity, Form, Unit
+from optevo.dsl.engines.bytecode import Bytecode
 from optevo.dsl.engines.interpreter import Banks, Interpreter, read
+from optevo.dsl.engines.timetable import Kind, Timetable, kinds, timetable
 
-TRIALS = "trials"
-_CHEAP = 3
-"""Element-wise ops up to this cost are one kind: all are computed, and each program picks one."""
-
-
-class Kind(NamedTuple):
-    unit: Unit
-    branches: tuple[int, ...]
+_NUMBERS_IN_A_TURN = float(os.environ.get("K", 8e6))
+"""A GPU takes about as long to work on this many as to begin a turn."""
+_SMALL_PER_PROGRAM = 4
 
 
 class Lockstep(Interpreter):
     """Needs the widest capacity."""
 
+    heeds_masks = False
+
+    def timetable(self, programs: Sequence[Bytecode], places: int) -> Timetable:
+        """In arrays whose sizes depend on `places` alone, so that all share their compiled code."""
+        room = [self._room(kind, places) for kind in kinds(self._capacity)]
+        lines, turns, length = timetable([x.instructions for x in programs], self._capacity, room)
+        size = places * (self._capacity.instructions + _SMALL_PER_PROGRAM)
+        lines, turns = (np.pad(each, ((0, size - len(each)), (0, 0))) for each in (lines, turns))
+        return Timetable(lines, turns, length)
+
     def execute(self, lines: Any, banks: Banks) -> Banks:
-        kinds, table = _kinds(self._capacity)
-        units = np.array([kind.unit for kind in kinds])
+        together = custom_vmap(lambda _, banks: banks)
+        everyone = jax.jit(self._everyone)  # Each loop around it would trace it again.
+        together.def_vmap(lambda _, axes, *given: (everyone(*given), axes[1]))
+        return together(lines, banks)  # type: ignore[no-any-return]
 
-        def at(position: jax.Array, banks: Banks) -> tuple[Any, ...]:
-            line = read(lines, position)
-            own = jnp.asarray(table)[line[0], line[1]]
-            return position, own, lax.pmin(own, TRIALS), banks
+    def _everyone(self, table: Timetable, apart: Banks) -> Banks:
+        places = len(apart.rows)
+        branches = [partial(self._of_kind, kind, places) for kind in kinds(self._capacity)]
 
-        def instruction(unit: Unit, now: tuple[Any, ...]) -> tuple[Any, ...]:
-            position, own, chosen, banks = now
-            line, runs = read(lines, position), own == chosen
-            if unit is Unit.JUMP:
-                skips = runs & ~jnp.any(read(banks.small, line[MASK]) != 0)
-                return at(jnp.where(skips, line[2], position + runs), banks)
-            branches = [partial(self._of_kind, kind) for kind in kinds if kind.unit is unit]
-            value = lax.switch(
-                jnp.asarray(np.cumsum(units == unit) - 1)[chosen], branches, line, banks
-            )
-            target = jnp.where(runs, line[2], len(banks[unit]))  # Past the end, it is dropped.
-            written = banks[unit].at[target].set(value, mode="drop", unique_indices=True)
-            return at(position + runs, banks.holding(unit, written))
+        def turn(number: jax.Array, banks: Banks) -> Any:
+            kind, first, count = read(table.turns, number)
+            return lax.switch(kind, branches, table.lines, first, count, banks)
 
-        def is_for(unit: Unit, now: tuple[Any, ...]) -> Any:
-            return jnp.asarray(units)[now[2]] == unit
+        joined = jax.tree.map(lambda bank: lax.collapse(bank, 0, 2), apart)
+        done = lax.fori_loop(0, table.length, turn, joined)
+        return Banks._make(bank.reshape(like.shape) for bank, like in zip(done, apart, strict=True))
 
-        def turn(now: tuple[Any, ...]) -> tuple[Any, ...]:
-            for unit in (Unit.JUMP, *BANKS):
-                now = lax.while_loop(partial(is_for, unit), partial(instruction, unit), now)
-            return now
+    def _of_kind(
+        self, kind: Kind, places: int, lines: Any, first: Any, count: Any, banks: Banks
+    ) -> Banks:
+        unit, room = kind.unit, self._room(kind, places)
+        forms, size = bytecode.forms(unit, self._capacity), self._widths[unit]
 
-        start = at(jnp.int32(0), banks)
-        done: Banks = lax.while_loop(lambda now: ~is_for(Unit.END, now), turn, start)[3]
-        return done
+        def value(line: jax.Array) -> Any:
+            values = [self._branch(unit, forms[n], size, line, banks) for n in kind.branches]
+            return lax.select_n(jnp.sum(line[1] > np.int32(kind.branches[:-1])), *values)
 
-    def _of_kind(self, kind: Kind, line: jax.Array, banks: Banks) -> Any:
-        forms, size = bytecode.forms(kind.unit, self._capacity), self._widths[kind.unit]
-        values = [self._branch(kind.unit, forms[n], size, line, banks) for n in kind.branches]
-        return jnp.select([line[1] == n for n in kind.branches], values)
+        spare = jnp.arange(room) >= count
+        own = jnp.where(spare[:, None], 0, lax.dynamic_slice_in_dim(lines, first, room))
+        # Fused with the write, the reads would make XLA copy the whole bank.
+        values = lax.optimization_barrier(jax.vmap(value)(own))
+        targets = jnp.where(spare, len(banks[unit]) + jnp.arange(room), own[:, 2])
+        written = banks[unit].at[targets].set(values, mode="drop", unique_indices=True)
+        return banks.holding(unit, written)
 
-
-@cache
-def _kinds(capacity: Capacity) -> tuple[list[Kind], Any]:
-    """In the order of their turns, and the place among them of each unit's each branch."""
-    cheap, dear = [Kind(Unit.JUMP, (0,))], []
-    for unit in BANKS:
-        numbered = list(enumerate(bytecode.forms(unit, capacity)))
-        limit = np.inf if unit is Unit.SMALL else _CHEAP
-        shared = [
-            n for n, form in numbered if bytecode.is_elementwise(form) and form.op.cost <= limit
-        ]
-        cheap.append(Kind(unit, tuple(shared)))
-        dear += [(_price(form), Kind(unit, (n,))) for n, form in numbered if n not in shared]
-    kinds = [*cheap, *(kind for _, kind in sorted(dear)), Kind(Unit.END, (int(Unit.END),))]
-    table = np.zeros(
-        (len(Unit), max(len(bytecode.forms(unit, capacity)) for unit in BANKS)), np.int32
-    )
-    for number, (unit, branches) in enumerate(kinds):
-        table[unit, list(branches)] = number
-    table[Unit.PART] = table[Unit.ROW]  # Whose first branches are the same, on a whole row.
-    return kinds, table
-
-
-def _price(form: Form) -> float:
-    op = form.op
-    if not op.products:
-        return op.cost
-    sides = sum(each.is_factor for each in (*form.operands, op.result) if each)
-    return op.products(64, 64, *[64] * sides)
+    def _room(self, kind: Kind, places: int) -> int:
+        """How many instructions a turn takes. It is fixed, so no result depends on the others."""
+        if kind == kinds(self._capacity)[0]:
+            return _SMALL_PER_PROGRAM * places
+        operands = bytecode.forms(kind.unit, self._capacity)[kind.branches[0]].operands
+        width = max(self._widths[bank] for bank in (kind.unit, *map(bytecode.bank_of, operands)))
+        return min(places, 1 << round(math.log2(max(_NUMBERS_IN_A_TURN / width, 1))))

@@ -1,19 +1,17 @@
 """Compiles so that the same trial gives the same bits."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
 from optevo.training.devices import jax_gpu
 
-T = TypeVar("T")
-
 REPEATABLE_ON_GPU = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
 """Or XLA would add in whatever order threads finish, and choose its kernels by timing them."""
 
 
-def jit(function: Callable[..., T], *, scores: bool = False, **options: Any) -> Callable[..., T]:
+def jit[T](function: Callable[..., T], *, scores: bool = False, **options: Any) -> Callable[..., T]:
     """On a CPU with one thread, as a split sum rounds otherwise. On a GPU without TF32."""
     if jax_gpu():
         precision = jax.config.values.get("jax_default_matmul_precision") or "highest"

@@ -7,10 +7,10 @@ from functools import cache
 from typing import Any
 
 import jax
-import numpy as np
 
 from optevo.proxy_tasks.task import Tree
 from optevo.training.course import result_of
+from optevo.training.jax_backend.engines import stacked
 from optevo.training.jax_backend.loop import Loop
 from optevo.training.jax_backend.run import Run, Start
 from optevo.training.jax_backend.scoring import Scorer
@@ -26,13 +26,20 @@ def side_by_side(
     start: Start,
     trials: Sequence[Trial],
 ) -> list[Result]:
-    """`data` and `start` have an entry for each of the loop's places, the first being `trials`."""
-    stacked = jax.device_put(jax.tree.map(lambda *each: np.stack(each), *data))
-    run = Run(loop, scorer, stacked, train, start, trials[0].steps)
+    """`start` has an entry for each of the loop's places, the first being those of `trials`."""
+    places = len(start.loss)
+    run = Run(
+        loop,
+        scorer,
+        jax.device_put(stacked(loop.engine, data, places)),
+        train,
+        start,
+        trials[0].steps,
+    )
     run.advance(0)  # Which compiles, before the clock starts.
     shared = _Shared(run, scores=not trials[0].probe)
     results = [result_of(_Member(shared, place), trial) for place, trial in enumerate(trials)]
-    return [replace(each, seconds=shared.seconds / len(data)) for each in results]
+    return [replace(each, seconds=shared.seconds / places) for each in results]
 
 
 class _Shared:

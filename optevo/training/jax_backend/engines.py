@@ -10,7 +10,7 @@ import numpy as np
 
 from optevo.dsl.analysis.prune import prune
 from optevo.dsl.engines import traced
-from optevo.dsl.engines.bytecode import Capacity
+from optevo.dsl.engines.bytecode import Bytecode, Capacity
 from optevo.dsl.engines.encoder import encode
 from optevo.dsl.engines.interpreter import Interpreter
 from optevo.dsl.engines.lockstep import Lockstep
@@ -65,6 +65,21 @@ class Interpreted:
     @property
     def _interpreter(self) -> Interpreter:
         return (Lockstep if self.in_lockstep else Interpreter)(self.tensors, self.capacity)
+
+
+def stacked(engine: Engine, data: Sequence[Any], places: int) -> Any:
+    """The data of runs that go side by side. The last run is copied into any spare places."""
+    if not isinstance(engine, Interpreted):
+        return jax.tree.map(lambda *each: np.stack(each), *data, *[data[-1]] * (places - len(data)))
+    table = Lockstep(engine.tensors, engine.capacity).timetable([x[0] for x in data], places)
+    own = [(code._replace(instructions=None), lr) for code, lr in data]
+    code, lr = jax.tree.map(lambda *each: np.stack(each), *own, *[own[-1]] * (places - len(own)))
+    return code._replace(instructions=table), lr
+
+
+def axes_of(engine: Engine) -> Any:
+    """Those of `stacked`, for `vmap`."""
+    return (Bytecode(None, 0, 0), 0) if isinstance(engine, Interpreted) else 0  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from optevo.dsl.engines.lockstep import TRIALS
 from optevo.dsl.engines.optax_state import progress_after
 from optevo.proxy_tasks.schedules import schedule
 from optevo.proxy_tasks.task import Task, Tree
 from optevo.training.course import BLOCK, GROWTH_LIMIT
 from optevo.training.jax_backend.compiling import jit
-from optevo.training.jax_backend.engines import Clock, Engine, Leaves
+from optevo.training.jax_backend.engines import Clock, Engine, Leaves, axes_of
+
+_TRIALS = "trials"
 
 
 class Progress(NamedTuple):
@@ -52,9 +53,9 @@ class Loop:
         self.side_by_side, self.is_compiled = side_by_side, False
         start, advance = self._start, self._advance
         if side_by_side:
-            each = Progress._make([None, *[0] * 6])
-            start = jax.vmap(start, out_axes=each)
-            advance = jax.vmap(advance, (each, 0, None, 0, None, None), each, TRIALS)
+            each, data = Progress._make([None, *[0] * 6]), axes_of(engine)
+            start = jax.vmap(start, (data, 0, 0), each)
+            advance = jax.vmap(advance, (each, data, None, 0, None, None), each, _TRIALS)
         self.start, self.advance = jit(start), jit(advance, donate_argnums=0)
 
     def _start(self, data: Any, weights: Leaves, model: Tree) -> Progress:
@@ -99,7 +100,7 @@ class Loop:
 
         def goes_on(now: Progress) -> Any:
             healthy = (
-                lax.pmax(jnp.int32(now.healthy), TRIALS) > 0 if self.side_by_side else now.healthy
+                lax.pmax(jnp.int32(now.healthy), _TRIALS) > 0 if self.side_by_side else now.healthy
             )
             return healthy & (now.updates < stop)
 

@@ -34,7 +34,7 @@ from optevo.training.jax_backend.engines import Engine, Leaves
 from optevo.training.jax_backend.loop import Loop
 from optevo.training.jax_backend.outside import outside_engine
 from optevo.training.jax_backend.run import Run, Start
-from optevo.training.jax_backend.scoring import Scorer
+from optevo.training.jax_backend.scoring import HeldOut, Scorer
 from optevo.training.outside import OutsideContestant
 from optevo.training.result import Result
 from optevo.training.trial import Trial
@@ -42,7 +42,7 @@ from optevo.training.trial import Trial
 MAX_INTERPRETED_WEIGHTS = 300_000
 """Beyond this the interpreter's registers crowd the cache, and a run dwarfs a compilation."""
 
-_FLOPS_AT_ONCE, _WEIGHTS_AT_ONCE = 1e10, 2e7
+_FLOPS_AT_ONCE, _WEIGHTS_AT_ONCE = 4e10, 4e7
 _FEW = 8
 """Places for the trials of a funnel, where each tuner waits for its last result."""
 
@@ -61,7 +61,8 @@ class Trainer:
         self._size = sum(leaf.size for leaf in self._leaves)
         with _minding_memory():
             self._train = jax.device_put(task.train)
-        self._scorer = Scorer(task, self._as_parameters)
+        self._scorer = Scorer(held_out := HeldOut(task), self._as_parameters)
+        self._crowd_scorer = Scorer(held_out, self._as_parameters, side_by_side=True)
         self._initialize = jit(self._initial_values)
         self._start = lru_cache(maxsize=2 if self._size > MAX_INTERPRETED_WEIGHTS else 16)(
             self._new_start
@@ -69,7 +70,6 @@ class Trainer:
         self._loop = lru_cache(maxsize=64 if most_side_by_side() else 8)(
             partial(Loop, task, as_parameters=self._as_parameters)
         )
-        self._crowd_scorer = Scorer(task, self._as_parameters, side_by_side=True)
         self._fitting: dict[Engine, int] = {}
         """For an engine that has run out of memory, how many runs side by side to try."""
 
@@ -176,9 +176,7 @@ class Trainer:
             arrays = jax.tree.map(lambda *each: jnp.stack(each)[rows], *(x[:3] for x in starts))
             start = Start(arrays[0], arrays[1], arrays[2], [starts[row].loss for row in rows])
             loop = self._loop(engine, side_by_side=True)
-            return side_by_side(
-                loop, self._crowd_scorer, [data[n] for n in padded], self._train, start, trials
-            )
+            return side_by_side(loop, self._crowd_scorer, data, self._train, start, trials)
 
     def _begin(self, engine: Engine, data: Any, trial: Trial) -> Run:
         start, loop = self._start(trial.seed), self._loop(engine)
