@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, replace
 from statistics import fmean
 from typing import Any
@@ -187,7 +187,7 @@ def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
 
     everything = each_of([again(key) for key, runs in script.runs.items() if runs])
     found = Replay(tolerance, changed, lab.run(everything, "replay"), script.conflicts)
-    causes, certain = _why_bits_differ(script, sorted(lab.pool.kinds))
+    causes, certain = _why_bits_differ(script, sorted(lab.pool.kinds), lab.facts)
     if all(each.difference <= tolerance for each in found.agreements):
         return replace(found, changes=changed + causes * certain)
 
@@ -199,11 +199,16 @@ def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
     return replace(found, changes=changed + causes, verdicts=verdicts)
 
 
-def _why_bits_differ(script: Script, now: list[str]) -> tuple[list[str], bool]:
+def _why_bits_differ(
+    script: Script, now: list[str], facts: Mapping[str, TaskFacts]
+) -> tuple[list[str], bool]:
     """Causes that are no fault of the record, and whether one is sure to have acted."""
     sources = {trial.contestant.identity for runs in script.runs.values() for trial, _ in runs}
     if script.versions.get("optevo") == "0.4.0" and any("orthogonalize(" in x for x in sources):
         return ["version 0.4.0 rounded orthogonalize otherwise"], True
+    for name, old in script.tasks.items():
+        if name in facts and (new := facts[name].version) != old.version:
+            return [f"{old.library} {new} may round otherwise than {old.version}"], True
     if not script.processors:
         return ["the processor may be of another kind, which was not recorded"] * bool(now), False
     differ = script.processors != now or len(now) > 1

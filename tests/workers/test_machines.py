@@ -2,13 +2,14 @@
 
 import os
 import sys
+from dataclasses import replace
 
 import pytest
 
 import optevo
 from optevo.errors import InputError
 from optevo.training import devices
-from optevo.workers import jax_settings
+from optevo.workers import jax_settings, jobs
 from optevo.workers.environment import environment
 from optevo.workers.start import open_pool
 from tests.support.commands import command
@@ -43,6 +44,13 @@ def test_on_another_kind_of_processor_a_replay_names_it_and_judges_the_verdicts(
     other = optevo.replay(run, **world.where)
     assert not other.agrees
     assert {(x.program, x.replayed) for x in other.verdicts if not x.holds} == {("fast", "worse")}
+
+
+def test_so_it_does_with_another_version_of_the_library(world, run, monkeypatch):
+    monkeypatch.setattr(jobs, "describe", lambda *x: replace(world.describe(*x), version="99"))
+    on(world, "AMD x86_64 avx2", lambda trial: 1.003)
+    found = optevo.replay(run, **world.where)
+    assert found.agrees and found.verdicts and "jax 99 may round otherwise" in found.changes[-1]
 
 
 def test_a_comparison_is_judged_again_too_and_a_lost_baseline_never_holds(world, run, tmp_path):

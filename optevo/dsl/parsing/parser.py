@@ -46,10 +46,8 @@ def restore(text: str, name: str = "program") -> Program:
 
 def for_parse(stored: str) -> str:
     """Stored text as `parse` reads it, mostly without the time that reading it would take."""
-    if PROGRESS in stored or EVAL_WEIGHTS in stored:
-        stored = str(restore(stored))
-    elif not stored.startswith("@"):
-        stored = f"@{AS_WRITTEN}\n{stored}"
+    if not stored.startswith("@"):
+        stored = str(restore(stored)) if _needs_renaming(stored) else f"@{AS_WRITTEN}\n{stored}"
     # A spreadsheet would take a leading `@` for a formula.
     return "# As stored.\n" * stored.startswith("@") + stored
 
@@ -60,14 +58,26 @@ def parse_ops(text: str, name: str) -> dict[str, CustomOp]:
     return custom_ops(module.functions, module, name)
 
 
-def _free_reserved_names(function: ast.FunctionDef) -> None:
+def _needs_renaming(stored: str) -> bool:
+    """Its first and last lines tell."""
+    first, last = stored.partition("\n")[0], stored.rstrip().rpartition("\n")[2]
+    if PROGRESS not in first and EVAL_WEIGHTS not in first:
+        return False
+    return bool(_since_reserved(read_module(f"{first}\n{last}", "", _NO_PROGRAM).functions[-1]))
+
+
+def _since_reserved(function: ast.FunctionDef) -> set[str]:
     """The real `progress` is positional and no slot, and the real `eval_weights` is marked."""
     positional = set(positional_names(function))
     returned = len(getattr(getattr(function.body[-1], "value", None), "elts", [None]))
     is_given = PROGRESS in positional and len(positional - {LR, STEP}) > returned + 1
+    return {EVAL_WEIGHTS, *[PROGRESS] * (not is_given)}.intersection(parameters(function))
+
+
+def _free_reserved_names(function: ast.FunctionDef) -> None:
     nodes = [each for each in ast.walk(function) if isinstance(each, ast.Name | ast.arg)]
     taken = {each.id if isinstance(each, ast.Name) else each.arg for each in nodes}
-    for old in {EVAL_WEIGHTS, *[PROGRESS] * (not is_given)}.intersection(parameters(function)):
+    for old in _since_reserved(function):
         for node in nodes:
             if getattr(node, field := "id" if isinstance(node, ast.Name) else "arg") == old:
                 setattr(node, field, next(temporaries(taken, old)))
