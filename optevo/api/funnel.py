@@ -122,7 +122,7 @@ def finalists(lab: Lab, searched: Store, settings: Finalists) -> list[Entrant]:
     config = searched.run.config.model_copy(update={"finalists": settings})
     search = config.search
     larger = larger_tasks(config)[0]
-    lab.prepare([*search.tasks, *search.guards, *search.timed_on, *larger], searched.run.origins)
+    lab.prepare([*search.all_tasks, *search.timed_on, *larger], searched.run.origins)
     selection = lab.run(select(searched, config, lab.facts), "finalists")
     if settings.simplify:
         from optevo.studies.simplification import simplify  # SymPy takes a second to load.
@@ -133,7 +133,7 @@ def finalists(lab: Lab, searched: Store, settings: Finalists) -> list[Entrant]:
         facts = lab.facts | {
             t: replace(lab.facts[t], steps=lab.facts[t].steps * n) for t, n in lengths
         }
-        guards = [*search.guards, *(task for task in larger if task not in search.all_tasks)]
+        guards = [t for t in dict.fromkeys([*search.all_tasks, *larger]) if t not in search.tasks]
         judged = facts, search.tasks, config.seed, guards
         work = [simplify(rule, *judged, widest=is_wide(search)) for rule in rules]
         pairs = list(zip(selection.finalists, lab.run(each_of(work), "simplify"), strict=True))

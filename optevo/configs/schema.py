@@ -77,7 +77,7 @@ class Search(Section):
 
 class Finalists(Section):
     count: Count
-    champions: Count
+    champions: Annotated[int, Field(ge=0, le=10**9)]
     simplify: bool
 
 

@@ -14,7 +14,7 @@ from optevo.funnel.history import current
 from optevo.funnel.judging import Judge
 from optevo.funnel.ladder import stage_of
 from optevo.funnel.rejudging import Rejudged, rejudged
-from optevo.funnel.rung import CURVE_POINTS
+from optevo.funnel.rung import verdict_trials
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.store import trials
 from optevo.store.funnel_records import Entrant, FunnelRecord, RungRecord, Score
@@ -115,10 +115,10 @@ def script(store: Store, rung: int | None, program: str | None, *, verdicts_only
     return Script(chosen, tasks, versions, tuple(conflicts), rungs, store.run.processors)
 
 
-def _trials(name: str, score: Score, seeds: list[int]) -> Iterator[Trial]:
+def _trials(name: str, score: Score, seeds: list[int]) -> list[Trial]:
     tuned = Entrant(name, score.source).contestant()
     test = any(result.test_loss is not None for result in score.results)
-    return (Trial(tuned, score.task, s, score.steps, None, CURVE_POINTS, test) for s in seeds)
+    return verdict_trials(tuned, score.task, seeds, score.steps, test=test)
 
 
 def _conflicts(rung: RungRecord, config: Config) -> Iterator[str]:

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from optevo.configs.schema import Config, Rung
 from optevo.dsl.analysis.cost import is_steady
 from optevo.dsl.analysis.measures import state_size
+from optevo.dsl.library import BUILT_IN
 from optevo.funnel.judging import Judge
 from optevo.proxy_tasks.catalog import TASKS, VARIANTS, VARIED
 from optevo.proxy_tasks.facts import TaskFacts
 from optevo.store.funnel_records import Entrant, RungRecord, Score, Standing
-from optevo.training.contestant import ProgramContestant
+from optevo.training.contestant import Contestant, ProgramContestant
 from optevo.training.gain import Baseline, measure_baseline
 from optevo.training.procedure import Procedure, attempt, each_of
 from optevo.training.setting import Setting
@@ -152,7 +153,7 @@ class Contest:
         if not (rule and is_steady(rule, tensors, turn, steps)):
             turn = steps
         timing = [Trial(tuned, task, seeds[0], steps, probe=turn, timed=_TURNS)]
-        runs = [Trial(tuned, task, s, steps, points=CURVE_POINTS, test=self.test) for s in seeds]
+        runs = verdict_trials(tuned, task, seeds, steps, test=self.test)
         results, timed = yield [each_of(runs), each_of(timing * (entrant.role != "gate"))]
         state = state_size(rule, tensors) if rule else max(x.state or 0.0 for x in results)
         times = timed[0].times if timed else ()
@@ -174,7 +175,8 @@ class Contest:
 
     def _tuner(self, entrant: Entrant, task: str) -> Tuner:
         seeds = Purpose.TUNING.seeds(self.config.seed, self.rung.tuning_seeds or 1)
-        return Tuner(entrant.contestant(), task, seeds, self.facts[task].steps * self.rung.stretch)
+        contestant, steps = entrant.contestant(), self.facts[task].steps * self.rung.stretch
+        return Tuner(contestant, task, seeds, steps, traced=_asks_for_tracing(contestant))
 
     def _carried(self, entrant: Entrant, task: str, *, in_full: bool) -> Setting | None:
         """From the same task on the rung below, or else its family, or else all of that rung."""
@@ -192,6 +194,18 @@ class Contest:
         lowest = self.config.funnel.ladder()[0][1].tasks
         proxy = self.facts[lowest[min(self.rung.tasks.index(task), len(lowest) - 1)]]
         return self.facts[task].flops / max(proxy.flops, 1) * self.rung.stretch
+
+
+def verdict_trials(
+    tuned: Contestant, task: str, seeds: Sequence[int], steps: int, *, test: bool
+) -> list[Trial]:
+    trial = partial(Trial, points=CURVE_POINTS, test=test, traced=_asks_for_tracing(tuned))
+    return [trial(tuned, task, seed, steps) for seed in seeds]
+
+
+def _asks_for_tracing(contestant: Contestant) -> bool:
+    """A built-in is traced unasked, and so shares its trials with other commands."""
+    return isinstance(contestant, ProgramContestant) and contestant.name not in BUILT_IN
 
 
 def is_new_regime(config: Config, facts: Mapping[str, TaskFacts], scale: int, task: str) -> bool:

@@ -55,7 +55,7 @@ def print_outcome(folder: Path) -> None:
         print(f"# {outcome.parts_line(run.parts)}")
     if winner:
         print(source(readable(winner.program)))
-    if funnel and funnel.rungs and run.selection:
+    if funnel and funnel.rungs and run.selection and run.selection.tasks:
         print(outcome.overfitting_line(run.selection))
     for each in run.funnels:
         if each is not funnel:

@@ -37,9 +37,12 @@ def larger_tasks(config: Config) -> tuple[list[str], int]:
 
 
 def select(searched: Store, config: Config, facts: Mapping[str, TaskFacts]) -> Procedure[Selection]:
+    proposed, ranked = children.totals(searched).proposed, children.top(searched, 50)
+    if not config.finalists.champions:
+        return Selection(proposed, config.finalists, [], [], None, _entrants(ranked, config))
     tasks, stretch = larger_tasks(config)
     history = _thinned(children.champions(searched), config.finalists.champions)
-    latest = _distinct(children.top(searched, 50), config.finalists.count + 1)
+    latest = _distinct(ranked, config.finalists.count + 1)
     tried = sorted({each.id: each for each in (*latest, *history)}.values(), key=lambda c: c.id)
     first, *seeds = Purpose.SELECTION.seeds(config.seed, 3)
 
@@ -69,18 +72,14 @@ def select(searched: Store, config: Config, facts: Mapping[str, TaskFacts]) -> P
     # The fittest has many more runs behind it than these, and yields only to more than chance.
     for fittest in history[-1:]:
         gains[fittest.id] += chance
-    found = sorted((c for c in tried if c.parent is not None), key=lambda c: -gains[c.id])
-    return Selection(
-        children.totals(searched).proposed,
-        config.finalists,
-        tasks,
-        transfers,
-        peak if peak and peak.gain - line[-1].gain > chance else None,
-        [
-            Entrant(f"found-{child.id}", str(_entry(child)), child=child.id)
-            for child in _distinct(found, config.finalists.count)
-        ],
-    )
+    parted_at = peak if peak and peak.gain - line[-1].gain > chance else None
+    found = _entrants(sorted(tried, key=lambda each: -gains[each.id]), config)
+    return Selection(proposed, config.finalists, tasks, transfers, parted_at, found)
+
+
+def _entrants(ranked: Sequence[Child], config: Config) -> list[Entrant]:
+    best = _distinct([each for each in ranked if each.parent is not None], config.finalists.count)
+    return [Entrant(f"found-{each.id}", str(_entry(each)), child=each.id) for each in best]
 
 
 def _noise(gains: Sequence[Sequence[Sequence[float]]]) -> float:

@@ -35,7 +35,7 @@ def recorded(store: Store) -> Iterator[Recorded]:
     query = "SELECT key, stage, name, source, task, seed, steps, batch_size, points, test, result"
     for key, stage, name, source, *run, result in store.rows(f"{query} FROM trials ORDER BY rowid"):
         trial = Trial(restored(source, name), *run)
-        if (widest := replace(trial, widest=True)).key == key:  # Only the key tells.
-            trial = widest
+        by_engine = replace(trial, widest=True), replace(trial, traced=True)
+        trial = next((each for each in by_engine if each.key == key), trial)  # Only the key tells.
         if not (found := store.decode(result, Result)).times:  # A timing cannot be repeated.
             yield Recorded(stage, trial, found)

@@ -20,6 +20,7 @@ class Trial:
         probe: If not 0, stop after this many updates, and score only a sample of the data.
         timed: If not 0, only time the probe beside AdamW's, this many times in turn.
         widest: Use the interpreter that runs any program, so that a search compiles only that one.
+        traced: Compile this one program, which is quicker where it must be timed as well.
     """
 
     contestant: Contestant
@@ -32,6 +33,7 @@ class Trial:
     probe: int = 0
     timed: int = 0
     widest: bool = False
+    traced: bool = False
 
     @property
     def course(self) -> tuple[object, ...]:
@@ -43,7 +45,7 @@ class Trial:
         """Equal for trials that train alike. Scoring the test split changes nothing else."""
         run = self.task, self.seed, self.steps, self.batch_size, self.points
         parts = self.contestant.identity, *run, *[self.probe, self.timed] * bool(self.probe)
-        parts += (self.widest,) * self.widest
+        parts += (self.widest,) * self.widest + ("traced",) * self.traced
         return sha256(repr(parts).encode()).hexdigest()[:24]
 
 

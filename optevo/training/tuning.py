@@ -32,13 +32,14 @@ class Tuner:
     steps: int
     batch_size: int | None = None
     widest: bool = False
+    traced: bool = False
 
     def at(self, setting: Setting) -> Contestant:
         return self.contestant.with_setting(setting, self.steps)
 
     def losses(self, setting: Setting, seeds: Sequence[int] = ()) -> Procedure[list[float]]:
         """By default on the seeds that tuning uses."""
-        run = partial(Trial, self.at(setting), self.task, widest=self.widest)
+        run = partial(Trial, self.at(setting), self.task, widest=self.widest, traced=self.traced)
         results = yield [run(seed, self.steps, self.batch_size) for seed in seeds or self.seeds]
         return [result.loss for result in results]
 

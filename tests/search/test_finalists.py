@@ -43,6 +43,13 @@ def selection(world, run):
     return optevo.run_funnel(run, **world.where).records(Selection)[-1]
 
 
+def test_without_champions_the_leaders_go_on_unscored(world, tmp_path):
+    run = searched(tmp_path, [1, 2, 4, 3, 1.5, 1.2])
+    optevo.run_funnel(run, overrides={"finalists.champions": 0}, **world.where)
+    [found] = run.records(Selection)
+    assert [each.child for each in found.finalists] == [5, 4] and not found.transfers
+
+
 def test_finalists_come_from_the_whole_history_and_the_parting_is_found(world, tmp_path):
     run = searched(tmp_path, [1, 2, 4, 3, 1.5, 1.2])
     found = selection(world, run)

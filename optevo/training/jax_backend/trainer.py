@@ -98,7 +98,7 @@ class Trainer:
         if traced is None:
             # On a GPU each interpreted instruction is a round trip, too dear for one run alone.
             is_large = self._size > MAX_INTERPRETED_WEIGHTS or bool(jax_gpu())
-            traced = is_large or (not widest and engines.is_better_traced(rule))
+            traced = is_large or (not widest and engines.is_built_in(rule))
         if traced:
             return engines.compiled(rule, self.tensors)
         return engines.interpreted(rule, self.tensors, widest)
@@ -107,9 +107,8 @@ class Trainer:
         if self._rejects(trial.contestant):
             return Result("diverged")
         # A step is timed as users will run it.
-        engine, data = self.engine(
-            trial.contestant, bool(trial.timed) or traced, widest=trial.widest
-        )
+        traced = bool(trial.timed) or trial.traced or traced
+        engine, data = self.engine(trial.contestant, traced, widest=trial.widest)
         with _minding_memory():
             return result_of(self._begin(engine, data, trial), trial)
 
