@@ -79,7 +79,7 @@ def measure(name, populations):
     rates = (0.01 + 1e-6 * n for n in count())  # So that each is a new program.
 
     def over_floor(program):
-        return seconds(train, program.with_constants(lr=next(rates))) / seconds(floor)
+        return seconds(train, program.with_constants(lr=next(rates)), False) / seconds(floor)
 
     over_floor(adamw)
     print(f"{name}: floor {median(seconds(floor) for _ in range(TURNS)) * 1e3:.1f} ms")
@@ -87,7 +87,7 @@ def measure(name, populations):
         print(f"  {label}: {median(over_floor(program) for _ in range(TURNS)):.2f}x")
     gains = {}
     for label, programs in populations.items():
-        pairs = [(seconds(train, program), seconds(floor)) for program in programs]
+        pairs = [(seconds(train, program, False), seconds(floor)) for program in programs]
         deciles = quantiles([own / base for own, base in pairs], n=10)
         compiling = fmean(seconds(train, program, traced=True) for program in programs[60::80])
         gains[label] = compiling / fmean(own for own, _ in pairs)
