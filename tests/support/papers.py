@@ -124,25 +124,21 @@ def soap(gradients):
 
 
 def pride(gradients):
-    is_matrix = gradients.ndim > 2
-    ql, qr = (np.zeros((n, n)) for n in gradients.shape[1:]) if is_matrix else (None, None)
+    """A vector is one row, with no bases."""
+    matrices = gradients.reshape(len(gradients), -1, gradients.shape[-1])
+    ql, qr = map(np.eye, matrices.shape[1:])
     momentum = second = left = right = 0.0
-    for t, g in enumerate(gradients, 1):
-        root = t**0.5
-        mix = (root * momentum + 20 * g) / (root + 20)
-        momentum = (root * momentum + g) / (root + 1)
-        if is_matrix:
-            left = (root * left + 1.2 * g @ g.T) / (root + 1.2)
-            right = (root * right + 1.2 * g.T @ g) / (root + 1.2)
-            if t % 3 == 1:
-                ql, qr = (
-                    refreshed(f, q if t > 1 else np.eye(len(q)))
-                    for f, q in ((left, ql), (right, qr))
-                )
-            g, mix = ql.T @ g @ qr, ql.T @ mix @ qr
-        second = (root * second + 1.2 * g**2) / (root + 1.2)
-        direction = mix / np.sqrt(second + 1e-300)
-        yield ql @ direction @ qr.T if is_matrix else direction
+    for t, g in enumerate(matrices, 1):
+        share, mix = t**-0.6, (momentum + g) / 2
+        momentum += share * (g - momentum)
+        if gradients.ndim > 2 and t % 3 == 1 and t > 1:
+            ql, qr = refreshed(left, ql), refreshed(right, qr)
+        second += share * ((ql.T @ g @ qr) ** 2 - second)
+        left += share * (g @ g.T - left)
+        right += share * (g.T @ g - right)
+        size = np.outer(np.sqrt(second).mean(1), np.sqrt(second).mean(0))
+        direction = ql @ (ql.T @ mix @ qr / (size + 1e-300)) @ qr.T
+        yield (direction / np.sqrt(np.mean(direction**2) + 1e-300)).reshape(gradients.shape[1:])
 
 
 def kl_shampoo(gradients):

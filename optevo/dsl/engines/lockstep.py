@@ -5,7 +5,6 @@ programs' banks, computes them together, and scatters the results.
 """
 
 import math
-import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -21,8 +20,8 @@ from optevo.dsl.engines.bytecode import Bytecode
 from optevo.dsl.engines.interpreter import Banks, Interpreter, read
 from optevo.dsl.engines.timetable import Kind, Timetable, kinds, timetable
 
-_NUMBERS_IN_A_TURN = float(os.environ.get("K", 8e6))
-"""A GPU takes about as long to work on this many as to begin a turn."""
+_NUMBERS_IN_A_TURN = 8e6
+"""At 3 TB a second, a few passes over this many take about as long as beginning a turn."""
 _SMALL_PER_PROGRAM = 4
 
 

@@ -7,8 +7,15 @@ import jax
 
 from optevo.training.devices import jax_gpu
 
-REPEATABLE_ON_GPU = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
-"""Or XLA would add in whatever order threads finish, and choose its kernels by timing them."""
+REPEATABLE_ON_GPU = {
+    "xla_gpu_deterministic_ops": True,
+    "xla_gpu_autotune_level": 0,
+    "xla_gpu_enable_triton_gemm": False,
+}
+"""Or XLA would add in whatever order threads finish, and choose its kernels by timing them.
+
+Triton's products rely on that timing, and cuBLAS chooses without it.
+"""
 
 
 def jit[T](function: Callable[..., T], *, scores: bool = False, **options: Any) -> Callable[..., T]:
