@@ -75,7 +75,8 @@ def newton_schulz(xp: Any, x: Array, a: Array, b: Array, c: Array) -> Array:
     tall = matrix.shape[0] > matrix.shape[1]
     gram = matrix.T @ matrix if tall else matrix @ matrix.T
     factor = b * gram + c * (gram @ gram)
-    return (a * matrix + (matrix @ factor if tall else factor @ matrix)).reshape(x.shape)
+    higher = matrix @ factor if tall else factor @ matrix
+    return (a * matrix + higher).reshape(x.shape)
 
 
 def matmul(xp: Any, x: Array, y: Array) -> Array:

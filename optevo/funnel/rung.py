@@ -204,7 +204,7 @@ def verdict_trials(
 
 
 def _asks_for_tracing(contestant: Contestant) -> bool:
-    """A built-in is traced unasked, and so shares its trials with other commands."""
+    """A built-in does not, so that it shares its trials with a search's baseline."""
     return isinstance(contestant, ProgramContestant) and contestant.name not in BUILT_IN
 
 

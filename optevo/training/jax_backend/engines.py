@@ -111,14 +111,15 @@ class Traced:
         return dict(zip(self.program.slots, state[1], strict=True)).get(EVAL_WEIGHTS)
 
 
-def is_built_in(program: Program) -> bool:
-    """Whatever its numbers. It is trained often and timed, so compiling it for itself pays."""
-    return program.statements in _built_ins()
+def is_better_traced(program: Program) -> bool:
+    """A built-in such as `soap` is trained often, and its interpreter is slow to compile."""
+    return program.statements in _extended_built_ins()
 
 
 @cache
-def _built_ins() -> set[tuple[Statement, ...]]:
-    return {built_in(name).statements for name in BUILT_IN}
+def _extended_built_ins() -> set[tuple[Statement, ...]]:
+    layers = Tensor.of_shape((2, 2)), Tensor.of_shape((2,))
+    return {each.statements for each in map(built_in, BUILT_IN) if encode(each, layers)[1].extended}
 
 
 def interpreted(

@@ -67,7 +67,8 @@ class Trainer:
         self._start = lru_cache(maxsize=2 if self._size > MAX_INTERPRETED_WEIGHTS else 16)(
             self._new_start
         )
-        self._loop = lru_cache(maxsize=64 if most_side_by_side() else 8)(
+        # A funnel's contestants take turns, so with too few kept each trial would compile.
+        self._loop = lru_cache(maxsize=16 if self._size > MAX_INTERPRETED_WEIGHTS else 256)(
             partial(Loop, task, as_parameters=self._as_parameters)
         )
         self._fitting: dict[Engine, int] = {}
@@ -98,7 +99,7 @@ class Trainer:
         if traced is None:
             # On a GPU each interpreted instruction is a round trip, too dear for one run alone.
             is_large = self._size > MAX_INTERPRETED_WEIGHTS or bool(jax_gpu())
-            traced = is_large or (not widest and engines.is_built_in(rule))
+            traced = is_large or (not widest and engines.is_better_traced(rule))
         if traced:
             return engines.compiled(rule, self.tensors)
         return engines.interpreted(rule, self.tensors, widest)
