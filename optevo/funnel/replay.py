@@ -89,7 +89,8 @@ def script(store: Store, rung: int | None, program: str | None, *, verdicts_only
         for standing in each.all_standings:
             for score in standing.scores:
                 known = runs[stage_of(each.scale), standing.name, score.task, "verdict"]
-                pairs = zip(_trials(standing.name, score, each.seeds), score.results, strict=False)
+                given = [_as_run(store, x) for x in _trials(standing.name, score, each.seeds)]
+                pairs = zip(given, score.results, strict=False)
                 known += [pair for pair in pairs if pair not in known]
     covered = {(trial.key, result.loss) for pairs in runs.values() for trial, result in pairs}
     for part, trial, result in () if verdicts_only else trials.recorded(store):
@@ -119,6 +120,15 @@ def _trials(name: str, score: Score, seeds: list[int]) -> list[Trial]:
     tuned = Entrant(name, score.source).contestant()
     test = any(result.test_loss is not None for result in score.results)
     return verdict_trials(tuned, score.task, seeds, score.steps, test=test)
+
+
+def _as_run(store: Store, trial: Trial) -> Trial:
+    """The record says which engine trained it."""
+    return trial if trials.find(store, trial) else replace(trial, traced=False)
+
+
+def _on_any_engine(trial: Trial) -> str:
+    return replace(trial, traced=False).key
 
 
 def _conflicts(rung: RungRecord, config: Config) -> Iterator[str]:
@@ -174,7 +184,7 @@ def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
     def again(key: tuple[str, str, str, str]) -> Procedure[Agreement]:
         wanted, before = zip(*script.runs[key], strict=True)
         after = yield wanted
-        losses.update((trial.key, each.loss) for trial, each in zip(wanted, after, strict=True))
+        losses.update(zip(map(_on_any_engine, wanted), (each.loss for each in after), strict=True))
         pairs = [(a.loss, b.loss) for a, b in zip(before, after, strict=True)]
         shown = [p for p in pairs if key[3] == "verdict" or max(p) < float("inf")] or pairs
         means = fmean(a for a, _ in shown), fmean(b for _, b in shown)
@@ -192,7 +202,7 @@ def replay(lab: Lab, script: Script, tolerance: float) -> Replay:
         return replace(found, changes=changed + causes * certain)
 
     def replayed(name: str, score: Score, seeds: list[int]) -> list[float] | None:
-        keys = [trial.key for trial in _trials(name, score, seeds[: len(score.results)])]
+        keys = list(map(_on_any_engine, _trials(name, score, seeds[: len(score.results)])))
         return [losses[key] for key in keys] if losses.keys() >= {*keys} else None
 
     verdicts = tuple(rejudged(script.rungs, replayed)) if certain else None

@@ -68,7 +68,7 @@ class Interpreted:
 
 
 def stacked(engine: Engine, data: Sequence[Any], places: int) -> Any:
-    """The data of runs that go side by side. The last run is copied into any spare places."""
+    """The data of runs that go side by side. A spare place repeats the last, or runs nothing."""
     if not isinstance(engine, Interpreted):
         return jax.tree.map(lambda *each: np.stack(each), *data, *[data[-1]] * (places - len(data)))
     table = Lockstep(engine.tensors, engine.capacity).timetable([x[0] for x in data], places)
